@@ -17,7 +17,7 @@ def is_dropped(variable: Place, changed: Place) -> bool:
         node
         for top in ([function] if function else tops)
         for node in ast.walk(top)
-        if isinstance(node, ast.For) and node.lineno < line <= (node.end_lineno or 0)
+        if isinstance(node, ast.For) and node.lineno <= line <= (node.end_lineno or 0)
         if name in outline.bound_names(node.target)
     ]
     nodes = [node for loop in loops[-1:] for node in ast.walk(loop)]
