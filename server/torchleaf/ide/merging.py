@@ -8,12 +8,11 @@ from dataclasses import dataclass, replace
 from typing import Generic, TypeVar
 
 from torchleaf.rules.base.catalogue import all_rules
+from torchleaf.rules.base.engine import MOST_RELATED
 from torchleaf.rules.base.finding import SEVERITIES
 
 F = TypeVar("F")
 R = TypeVar("R")
-
-_MOST_RELATED = 8
 
 
 @dataclass(frozen=True)
@@ -61,6 +60,6 @@ def _joined(kept: Claim[F, R], rivals: list[Claim[F, R]]) -> Claim[F, R]:
     related = dict(kept.related)
     for rival in rivals:
         for place, one in rival.related.items():
-            if rival.rule == kept.rule and len(related) < _MOST_RELATED:
+            if rival.rule == kept.rule and len(related) < MOST_RELATED:
                 related.setdefault(place, one)
     return replace(kept, related=related)

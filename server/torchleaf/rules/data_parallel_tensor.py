@@ -3,7 +3,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from torchleaf.analysis.core.events import DevicesMixed, SwappedReplicated
-from torchleaf.analysis.core.tensors import CPU, Home
+from torchleaf.analysis.core.tensors import CPU, Facts, Home
 from torchleaf.rules.base.cures import RegisterBuffer
 from torchleaf.rules.base.finding import Label, Mistake
 from torchleaf.rules.base.rule import Evidence, Rule
@@ -65,8 +65,19 @@ _COMPUTED = (
 )
 
 
-def _is_made_with_module(home: Home) -> bool:
-    return getattr(home.place.site.function, "name", "") == "__init__"
+def _message(held: Facts, home: Home) -> str:
+    name = code(f"self.{home.name}")
+    if held.leaf is not False:
+        return (
+            f"{name} is a plain attribute, so under `DataParallel` it "
+            "stays on one GPU; make it a buffer with `register_buffer`"
+        )
+    if getattr(home.place.site.function, "name", "") == "__init__":
+        return (
+            f"{name} is computed once, so under `DataParallel` it "
+            "stays on one GPU; compute it in `forward`"
+        )
+    return _COMPUTED
 
 
 def check(evidence: Evidence) -> Iterator[Mistake]:
@@ -84,20 +95,9 @@ def check(evidence: Evidence) -> Iterator[Mistake]:
             held = held_plainly(facts)
             if not (held and held.tensor and (home := held.tensor.home)) or facts.device == CPU:
                 continue
-            plain = (
-                f"{code(f'self.{home.name}')} is a plain attribute, so under `DataParallel` it "
-                "stays on one GPU; make it a buffer with `register_buffer`"
-            )
-            if held.leaf is False and _is_made_with_module(home):
-                plain = (
-                    f"{code(f'self.{home.name}')} is computed once, so under `DataParallel` it "
-                    "stays on one GPU; compute it in `forward`"
-                )
-            elif held.leaf is False:
-                plain = _COMPUTED
             yield Mistake(
                 event,
-                plain,
+                _message(held, home),
                 Label(home.place, "a plain tensor, which stays on one GPU"),
                 [
                     Label(event.replica, "replicated by this"),

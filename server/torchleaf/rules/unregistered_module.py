@@ -105,10 +105,10 @@ def _held(event: LayersHeld) -> Mistake:
     kinds = {"Parameter" if isinstance(one, Tensor) else "Module" for one in event.held}
     first = event.held[0]
     what, wrapper = "parameters", ""
-    if len(kinds) == 1 and event.container != "object":
-        wrapper = min(kinds) + ("Dict" if event.container == "dict" else "List")
     if len(kinds) == 1:
         what = "layers" if "Module" in kinds else "Parameters"
+        if event.container != "object":
+            wrapper = kinds.pop() + ("Dict" if event.container == "dict" else "List")
     return Mistake(
         event,
         f"{code(f'self.{event.name}')} is a plain {event.container}, "

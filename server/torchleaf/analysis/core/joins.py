@@ -45,7 +45,7 @@ def join(state: State, atom: Atom, yes: Any, no: Any) -> Any:
     if type(yes) is Items and type(no) is Items:
         return _join_items(state, atom, yes, no)
     if type(yes) is not Choice and type(no) is not Choice:
-        return yes if yes == no else Choice(atom, yes, no)
+        return choose(atom, yes, no)
     return limit(state, choose(atom, prune(yes, {atom: True}), prune(no, {atom: False})))
 
 

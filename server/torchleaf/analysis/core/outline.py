@@ -21,7 +21,7 @@ _CHANGED_ATTRIBUTE = re.compile(rf"\.(\w+)\b(?={_CHANGE})")
 _CHANGED_CONTAINER = re.compile(rf"(?<![.\w])(\w+)(?=[\[.])(?={_CHANGE})")
 _OUTER_NAMES = re.compile(r"^\s*(?:global|nonlocal)\s+([\w\s,]+?)\s*(?:[#;].*)?$", re.MULTILINE)
 _TENSOR_WORDS = re.compile(r"torch|grad\b|backward|cuda|device|forward|\bnn\b|\.numpy\(")
-_SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda)
+SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda)
 
 
 def remembered(node: ast.AST) -> dict[str, Any]:
@@ -130,7 +130,7 @@ def own_nodes(roots: Iterable[ast.AST]) -> list[ast.AST]:
     """The nodes below the roots, without the insides of functions and classes."""
     nodes = list(roots)
     for node in nodes:
-        if not isinstance(node, _SCOPES):
+        if not isinstance(node, SCOPES):
             nodes.extend(ast.iter_child_nodes(node))
     return nodes
 
@@ -182,7 +182,7 @@ def statements_for(source: Source, name: str) -> list[ast.stmt]:
 
 
 def _subjects(node: ast.stmt) -> list[str]:
-    if isinstance(node, _SCOPES):
+    if isinstance(node, SCOPES):
         return [node.name]
     if isinstance(node, ast.Assign) and all(isinstance(one, ast.Name) for one in node.targets):
         return bound_names(*node.targets)
@@ -200,7 +200,7 @@ def rebound_names(source: Source) -> list[str]:
     seen: set[str] = set()
     again: dict[str, None] = {}
     for node in source.parsed.tree.body:
-        if not isinstance(node, (*_SCOPES, ast.Import, ast.ImportFrom)):
+        if not isinstance(node, (*SCOPES, ast.Import, ast.ImportFrom)):
             names = dict.fromkeys(bound_names(node))
             again.update({name: None for name in names if name in seen})
             seen.update(names)

@@ -223,12 +223,10 @@ def _is_abstract(node: FunctionNode) -> bool:
 def _recurses_blindly(function: Function, call: Call) -> bool:
     """Whether this call repeats one that is running, with no constant to say when it ends."""
     m, receiver = call.m, call.args[0] if call.args else None
-    frame: Frame | None = m.frame
-    while frame is not None:
+    for frame in m.frame.stack():
         # A method that goes on to another object ends where the objects do.
         if frame.function is function and (function.owner is None or frame.receiver is receiver):
             return len(m.path) > len(frame.path)
-        frame = frame.caller
     return False
 
 

@@ -85,8 +85,8 @@ def _is_plain(function: Function) -> bool:
     answers = outline.remembered(node)
     if "plain" not in answers:
         text = outline.text_of(function.source, node)
-        names = "|".join(arg.arg for arg in node.args.args[:1])
-        passes_on = names and re.search(rf"return ({names})\s*$|\n\s+def ", text, re.MULTILINE)
+        first = node.args.args[0].arg if node.args.args else None
+        passes_on = first and re.search(rf"return {first}\s*$|\n\s+def ", text, re.MULTILINE)
         is_busy = passes_on or _BUILDS.search(text) or handles_tensors(function.source, node)
         answers["plain"] = not is_busy
     return bool(answers["plain"])

@@ -27,8 +27,8 @@ def _state_dict(call: Call, module: Instance) -> Value:
     if len(call.values()) > 1 or call.more_keywords or not is_plain or not found.complete:
         return m.unknown()
     entries = Dict(m.birth)
-    for entry in found.parameters[:_MOST_ENTRIES]:
-        if entry.name is not None and entry.sure and not found.buffers:
+    for entry in [] if found.buffers else found.parameters[:_MOST_ENTRIES]:
+        if entry.name is not None and entry.sure:
             entries.slots[Const(entry.name)] = detach(Call(m, [entry.value]))
     entries.slots[OPEN] = TRUE
     return entries

@@ -10,12 +10,11 @@ import ast
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from torchleaf.analysis.core.outline import SCOPES
 from torchleaf.analysis.core.places import Node, Place
 from torchleaf.analysis.core.tensors import Facts, Tensor
 from torchleaf.analysis.entry import Analysis
 from torchleaf.ide.graph.vertices import calls_of
-
-_SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda)
 
 
 class _Binding(NamedTuple):
@@ -120,7 +119,7 @@ class Reader:
 
 def _bindings_in(block: list[ast.stmt]) -> Iterator[_Binding]:
     for statement in block:
-        if isinstance(statement, _SCOPES):
+        if isinstance(statement, SCOPES):
             continue
         targets = [*getattr(statement, "targets", ()), getattr(statement, "target", None)]
         targets += [item.optional_vars for item in getattr(statement, "items", ())]

@@ -16,7 +16,7 @@ from torchleaf.rules.base.rule import Evidence, Rule
 from torchleaf.rules.base.wording import condition_note
 from torchleaf.source.text import Source, Span
 
-_MOST_RELATED = 8
+MOST_RELATED = 8
 _DEEPEST = 4
 
 
@@ -99,7 +99,7 @@ def _finding(
         mistake.message,
         span,
         at.message,
-        tuple(Related(*item) for item in related.items())[:_MOST_RELATED],
+        tuple(Related(*item) for item in related.items())[:MOST_RELATED],
         tuple(mistake.notes),
         tuple(mistake.cures),
     )
