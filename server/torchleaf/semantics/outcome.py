@@ -5,13 +5,11 @@ Everything here is hashable, so answers can be cached. None always means "not kn
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from enum import Enum
 from typing import Literal, NamedTuple, TypeAlias
 
 
-@dataclass(frozen=True, slots=True)
-class Operand:
+class Operand(NamedTuple):
     """A tensor argument."""
 
     dtype: str | None = None
@@ -19,22 +17,19 @@ class Operand:
     contiguous: bool | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class Constant:
+class Constant(NamedTuple):
     """A number, bool, string, None or Ellipsis. `kind` keeps 1, 1.0 and True apart in caches."""
 
     value: object
     kind: type
 
 
-@dataclass(frozen=True, slots=True)
-class DtypeName:
+class DtypeName(NamedTuple):
     name: str
     """As torch prints it, without the prefix: "float32", "int64", "bool"."""
 
 
-@dataclass(frozen=True, slots=True)
-class Several:
+class Several(NamedTuple):
     """A list, tuple or `torch.Size`. Unless it is exact, `items` only shows what it may hold."""
 
     items: tuple[Argument, ...]
@@ -50,6 +45,8 @@ class Vague(Enum):
     INT = "int"
     FLOAT = "float"
     SLICE = "slice"
+
+    __hash__ = object.__hash__  # Enum's own is written in Python, and slows every cache.
 
 
 Argument: TypeAlias = Operand | Constant | DtypeName | Several | Vague

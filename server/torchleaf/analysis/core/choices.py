@@ -20,7 +20,7 @@ _WHOLE = object()
 class Atom:
     """A condition whose outcome is not known. Equal conditions share one atom."""
 
-    __slots__ = ("forks", "formula", "gpu", "parts", "plausible", "serial", "subject", "text")
+    __slots__ = ("deciders", "forks", "formula", "gpu", "plausible", "serial", "subject", "text")
 
     def __init__(
         self,
@@ -35,7 +35,7 @@ class Atom:
         self.subject = subject
         self.gpu = gpu  # It says that a symbolic device is not the CPU.
         self.formula = formula  # Set when it combines other atoms.
-        self.parts: tuple[Atom, ...] = tuple(set(formula.atoms)) if formula else ()
+        self.deciders: tuple[Atom, ...] = (self, *set(formula.atoms)) if formula else (self,)
         self.serial = next(_serials)
         self.forks: list[Path | None] = [None, None, None]  # See `assume`.
 
@@ -49,17 +49,17 @@ class Choice(Value, Generic[T_co]):
         self.atom = atom
         self.yes: Any = yes
         self.no: Any = no
-        self.atoms: tuple[Atom, ...] = (atom, *atom.parts)  # All that could decide any of it.
-        self.leaves: tuple[Any, ...] = (yes,)
-        if type(yes) is Choice:
-            self.atoms += yes.atoms
-            self.leaves = yes.leaves
-        if type(no) is Choice:
-            self.atoms += no.atoms
-            self.leaves += no.leaves
-        else:
-            self.leaves += (no,)
-        self.size = len(self.leaves)
+        self.atoms: tuple[Atom, ...] = atom.deciders  # All that could decide any of it.
+        self.leaves: tuple[Any, ...] = (yes, no)
+        self.size = 2
+        if type(yes) is Choice or type(no) is Choice:
+            first, second = (yes,), (no,)
+            if type(yes) is Choice:
+                self.atoms, first = self.atoms + yes.atoms, yes.leaves
+            if type(no) is Choice:
+                self.atoms, second = self.atoms + no.atoms, no.leaves
+            self.leaves = first + second
+            self.size = len(self.leaves)
         # A tree is mostly read again and again on one path, so the last answer is kept.
         self.pruned_by: Path | None = None
         self.pruned: Any = None
@@ -203,6 +203,15 @@ def _combine_one(
         sides.append(result)
     yes, no = sides
     return tree if yes is tree.yes and no is tree.no else choose(tree.atom, yes, no)
+
+
+def relabel(tree: Any, labels: dict[Any, Any]) -> Any:
+    """The tree with other leaves. Unlike `combine`, it neither prunes nor merges."""
+    if type(tree) is not Choice:
+        return labels[tree]
+    if tree.size == 2:
+        return Choice(tree.atom, labels[tree.yes], labels[tree.no])
+    return Choice(tree.atom, relabel(tree.yes, labels), relabel(tree.no, labels))
 
 
 def any_of(options: Sequence[Any]) -> Any:

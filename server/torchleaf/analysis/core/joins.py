@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +12,6 @@ from torchleaf.analysis.core.choices import (
     Choice,
     agreed,
     any_of,
-    choose,
     leaves,
     prune,
 )
@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from torchleaf.analysis.core.state import State
 
 _KINDS: dict[type, Kind] = {bool: "bool", int: "int", float: "float", str: "str"}
+_TELLING_NAME = re.compile("dev|type|cuda|gpu|rank", re.IGNORECASE)
 _REQUIRES_GRAD, _STEP, _INFERENCE, _GPU_ONLY, _PRESUMED = map(
     Facts._fields.index, ("requires_grad", "step", "inference", "gpu_only", "presumed")
 )
@@ -44,9 +45,25 @@ def join(state: State, atom: Atom, yes: Any, no: Any) -> Any:
         return yes
     if type(yes) is Items and type(no) is Items:
         return _join_items(state, atom, yes, no)
-    if type(yes) is not Choice and type(no) is not Choice:
-        return choose(atom, yes, no)
-    return limit(state, choose(atom, prune(yes, {atom: True}), prune(no, {atom: False})))
+    if type(yes) is Choice and atom in yes.atoms:
+        yes = prune(yes, {atom: True})
+    if type(no) is Choice and atom in no.atoms:
+        no = prune(no, {atom: False})
+    if type(yes) is Unknown is type(no) and _are_alike(yes, no):
+        symbol = Unknown(state.birth, yes.kind)
+        symbol.name = yes.name
+        return symbol
+    if yes == no:
+        return yes
+    tree = Choice(atom, yes, no)
+    return tree if tree.size <= MOST_ALTERNATIVES else blur(state, tree.leaves)
+
+
+def _are_alike(one: Unknown, other: Unknown) -> bool:
+    """Whether keeping two symbols apart would only double the work on them."""
+    if one is other or one.kind != other.kind or not (one.is_blank() and other.is_blank()):
+        return False
+    return not _TELLING_NAME.search(f"{one.name} {other.name}")
 
 
 def _join_items(state: State, atom: Atom, yes: Items, no: Items) -> Items:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from itertools import islice
 from typing import Any, TypeVar
 
@@ -16,7 +17,7 @@ from torchleaf.analysis.core.events import Backward, Event
 from torchleaf.analysis.core.joins import blur
 from torchleaf.analysis.core.places import FunctionNode, Node, Place, Site
 from torchleaf.analysis.core.snapshots import occurs
-from torchleaf.analysis.core.state import State
+from torchleaf.analysis.core.state import Side, State
 from torchleaf.analysis.core.tensors import MODES, Input, Modes, Step, StepKind
 from torchleaf.analysis.core.values import (
     NONE,
@@ -217,17 +218,31 @@ class Machine(State):
         self.reached = saved
 
     def split(self, tree: Any, action: Callable[[Any], Any]) -> Any:
+        """Does something with side effects to each alternative, on its own path."""
         if type(tree) is not Choice:
             return action(tree)
         before, supposed = len(self.path), self.supposed
 
-        def one(option: Any) -> Any:
+        def each(tree: Any) -> Any:
+            if type(tree) is Choice:
+                tree = prune(tree, self.path)
+            if type(tree) is Choice:
+                return self.fork(tree.atom, True, partial(each, tree.yes), partial(each, tree.no))
             self.supposed = supposed | dict(islice(self.path.items(), before, None))
-            result = action(option)
+            result = action(tree)
             self.supposed = supposed
             return result
 
-        return super().split(tree, one)
+        return each(tree)
+
+    def scope_left(self, side: Side) -> Scope | None:
+        frame = self.frame
+        exits = side.writes.get((frame, EXIT), frame.slots[EXIT])
+        if exits is None or prune(exits, side.path) != "return":
+            return None
+        # A `finally` block or a closure may still read the names.
+        is_watched = self._history is not None or frame.scope.closures
+        return None if is_watched or frame.function is None else frame.scope
 
     def after_join(self) -> None:
         if self.lost:

@@ -21,6 +21,7 @@ _CHANGED_ATTRIBUTE = re.compile(rf"\.(\w+)\b(?={_CHANGE})")
 _CHANGED_CONTAINER = re.compile(rf"(?<![.\w])(\w+)(?=[\[.])(?={_CHANGE})")
 _OUTER_NAMES = re.compile(r"^\s*(?:global|nonlocal)\s+([\w\s,]+?)\s*(?:[#;].*)?$", re.MULTILINE)
 _TENSOR_WORDS = re.compile(r"torch|grad\b|backward|cuda|device|forward|\bnn\b|\.numpy\(")
+_GRADIENT_WORDS = re.compile(r"backward\(|grad\b(?<!_grad)|\.step\(")
 SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda)
 
 
@@ -124,6 +125,13 @@ def is_about_tensors(source: Source) -> bool:
     if "tensors" not in answers:
         answers["tensors"] = _TENSOR_WORDS.search(source.text) is not None
     return bool(answers["tensors"])
+
+
+def mentions_gradients(source: Source) -> bool:
+    answers = remembered(source.parsed.tree)
+    if "gradients" not in answers:
+        answers["gradients"] = _GRADIENT_WORDS.search(source.text) is not None
+    return bool(answers["gradients"])
 
 
 def own_nodes(roots: Iterable[ast.AST]) -> list[ast.AST]:

@@ -113,17 +113,22 @@ class State:
 
     def rewind(self, point: Checkpoint) -> Side:
         """Undoes, and returns, all that happened since the checkpoint."""
-        side = Side({}, self.path, self.dead)
-        if entries := self._log[point.mark :]:
-            del self._log[point.mark :]
-            side.writes = {(obj, key): obj.slots.get(key, MISSING) for obj, key, _ in entries}
+        side = Side(self._undo(point.mark), self.path, self.dead)
+        self._floor, self.path, self.dead = point.floor, point.path, False
+        return side
+
+    def _undo(self, mark: int) -> dict[Slot, Any]:
+        writes: dict[Slot, Any] = {}
+        if entries := self._log[mark:]:
+            del self._log[mark:]
+            for obj, key, _ in entries:
+                writes[obj, key] = obj.slots.get(key, MISSING)
             for obj, key, old in reversed(entries):
                 if old is MISSING:
                     obj.slots.pop(key, None)
                 else:
                     obj.slots[key] = old
-        self._floor, self.path, self.dead = point.floor, point.path, False
-        return side
+        return writes
 
     def keep(self, point: Checkpoint) -> dict[Slot, Any]:
         """Gives up the checkpoint. Returns what each slot written since then held before."""
@@ -157,6 +162,7 @@ class State:
             self.replay(no if yes.dead else yes)
             return
         writes = yes.writes | no.writes
+        left_yes, left_no = self.scope_left(yes), self.scope_left(no)
         self.budget -= len(writes) // 2
         names: list[tuple[Obj, Hashable, Any, Any]] = []
         for slot in writes:
@@ -168,12 +174,19 @@ class State:
             elif a is MISSING or b is MISSING:
                 # Reading an unbound name raises, so only the side that binds it matters.
                 self.write(obj, key, b if a is MISSING else a)
+            elif obj is left_yes or obj is left_no:
+                if (needed := b if obj is left_yes else a) is not old:
+                    self.write(obj, key, needed)
             else:
                 names.append((obj, key, a, b))
         # Names last: a join of them may have to look at their tensors' slots.
         for obj, key, a, b in names:
             self.write(obj, key, join(self, atom, a, b))
         self.after_join()
+
+    def scope_left(self, side: Side) -> Scope | None:
+        """The scope whose names nothing can read any more on this side of a branch."""
+        return None
 
     def after_join(self) -> None:
         """A chance to deal with `lost`."""
@@ -191,36 +204,41 @@ class State:
         self, condition: Tree[bool], then: Callable[[], Any], otherwise: Callable[[], Any]
     ) -> Any:
         """Runs the sides that can occur, and joins their effects and their results."""
-        condition = prune(condition, self.path)
+        if type(condition) is Choice:
+            condition = prune(condition, self.path)
         if not isinstance(condition, Choice):
             return then() if condition else otherwise()
-        atom, outcome = self.atom_for(condition)
-        point = self.enter(atom, outcome)
-        first = then()
-        first_side = self.rewind(point)
-        point = self.enter(atom, not outcome)
-        second = otherwise()
-        second_side = self.rewind(point)
-        if not outcome:
-            first, second, first_side, second_side = second, first, second_side, first_side
-        if first_side.writes or second_side.writes or first_side.dead or second_side.dead:
-            self.merge(atom, first_side, second_side)
-        if first_side.dead or second_side.dead:
-            return second if first_side.dead else first
-        result = join(self, atom, first, second)
-        self.after_join()
-        return result
+        return self.fork(*self.atom_for(condition), then, otherwise)
 
-    def split(self, tree: Any, action: Callable[[Any], Any]) -> Any:
-        """Does something with side effects to each alternative, on its own path."""
-        tree = prune(tree, self.path)
-        if type(tree) is not Choice:
-            return action(tree)
-        return self.branch(
-            Choice(tree.atom, True, False),
-            lambda: self.split(tree.yes, action),
-            lambda: self.split(tree.no, action),
-        )
+    def fork(
+        self, atom: Atom, outcome: bool, then: Callable[[], Any], otherwise: Callable[[], Any]
+    ) -> Any:
+        """`branch` on an open atom. `then` is for the given outcome."""
+        # The hottest path of all, so it does without checkpoints, and without sides where it can.
+        path, floor, log = self.path, self._floor, self._log
+        mark = len(log)
+        self._floor, self.path = self.tick(), assume(path, atom, outcome)
+        first = then()
+        writes = self._undo(mark) if len(log) > mark else {}
+        first_path, self.path = self.path, assume(path, atom, not outcome)
+        if self.dead:
+            self._floor, self.dead = floor, False
+            return otherwise()
+        self._floor = self.tick()
+        second = otherwise()
+        if writes or len(log) > mark or self.dead:
+            sides = Side(writes, first_path), self.rewind(Checkpoint(mark, floor, path))
+            self.merge(atom, *(sides if outcome else sides[::-1]))
+            if sides[1].dead:
+                return first
+        else:
+            self._floor, self.path = floor, path
+        if first is second:
+            return first
+        result = join(self, atom, first, second) if outcome else join(self, atom, second, first)
+        if self.lost:
+            self.after_join()
+        return result
 
     @contextmanager
     def timeless(self) -> Iterator[None]:

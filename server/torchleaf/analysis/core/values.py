@@ -8,6 +8,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
+from itertools import count
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias, cast
 
 from torchleaf.analysis.core.places import FunctionNode, Place
@@ -120,6 +121,12 @@ class Unknown(Obj):
         # Attributes, items and conditions that were made on demand, so that they repeat.
         self.derived: dict[Hashable, Any] = {}
 
+    def is_blank(self) -> bool:
+        """Whether nothing but its kind is known of it, and nothing has been asked."""
+        is_used = self.derived or self.slots or self.shadow or self.owner or self.dotted
+        is_described = self.type_name or self.cut or self.prefix or self.dtype or self.rank
+        return not (is_used or is_described or self.free)
+
     def part(self, name: str) -> Unknown:
         """The symbol for one of its attributes."""
         part: Unknown | None = self.derived.get(name)
@@ -171,14 +178,22 @@ ITEMS = "<items>"
 class List(Obj):
     """A list. Sets and deques are lists that are never exact."""
 
-    __slots__ = ()
+    __slots__ = ("last_look",)
+    next_look = count().__next__
 
     def __init__(self, born: int, items: Items) -> None:
         self.born = born
         self.slots = {ITEMS: items}
+        self.last_look = 0  # Tells a loop whether its passes only add to the list.
 
     @property
     def items(self) -> Items:
+        self.last_look = List.next_look()
+        return self.unseen_items
+
+    @property
+    def unseen_items(self) -> Items:
+        """For code that adds to them, and whose effect does not depend on them."""
         items: Items = self.slots[ITEMS]
         return items
 
@@ -219,6 +234,8 @@ class Stream(Value):
     endless: bool = True
     """Whether `item` also answers for positions past the samples."""
     holds: tuple[Value, ...] = ()
+    is_listed: bool = False
+    """Whether the item at each position is, but for a number, the one in `holds`."""
 
 
 class Scope(Obj):
@@ -227,6 +244,7 @@ class Scope(Obj):
         self.slots = {}
         self.parent = parent
         self.module: Module = parent.module if parent else cast(Module, self)
+        self.closures: dict[FunctionNode, None] = {}  # The functions that may read its names.
         self.outer: dict[str, Scope] = {}  # Where `global` and `nonlocal` names live.
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from torchleaf.analysis.core.choices import Choice, leaves
+from torchleaf.analysis.core.choices import Atom, Choice, Path, leaves
 from torchleaf.analysis.core.joins import blur, blur_facts, kind_of, one_of
 from torchleaf.analysis.core.state import Slot, State
 from torchleaf.analysis.core.tensors import FACTS, UNKNOWN_FACTS, Facts, Grad, Modes, Tensor
@@ -84,6 +84,40 @@ def covers(old: Any, new: Any, then: Mapping[Slot, Any] = _NOW, depth: int = 0) 
 def _any_covers(olds: Sequence[Any], new: Any, then: Mapping[Slot, Any], depth: int) -> bool:
     # Most items of a long list are still there, and need no closer look.
     return new in olds or any(covers(old, new, then, depth) for old in olds)
+
+
+def acts_alike(old: Any, new: Any, path: Path, graphs_matter: bool) -> bool:
+    """Whether code does just the same with either. It is stricter than `covers` both ways."""
+    first, *others = *leaves(old), *leaves(new)
+    if type(first) is Unknown and any(_is_about(atom, first) for atom in path):
+        return False
+    conduct = _conduct(first, graphs_matter)
+    return conduct is not None and all(_conduct(one, graphs_matter) == conduct for one in others)
+
+
+def _is_about(atom: Atom, symbol: Unknown) -> bool:
+    subject = atom.subject
+    while subject is not None and subject is not symbol:
+        subject = subject.owner
+    return subject is symbol
+
+
+def _conduct(value: Any, graphs_matter: bool) -> object:
+    """All that decides what code does with a value. None if that cannot be told."""
+    if type(value) is Const:
+        return value
+    if type(value) is Facts:
+        return _known(value)
+    if type(value) is Unknown:
+        if value.slots or value.dotted or value.free or value.cut:
+            return None
+        inner = _conduct(value.shadow, graphs_matter) if value.shadow else ()
+        return None if inner is None else (value.kind, value.type_name, value.rank, inner)
+    # Each pass may link a tensor to more of the graph.
+    if type(value) is not Tensor or graphs_matter:
+        return None
+    facts = {(*_known(one), one.cut is None) for one in leaves(value.slots[FACTS])}
+    return facts if len(facts) == 1 else None
 
 
 def is_blank(old: Any) -> bool:

@@ -59,6 +59,9 @@ def _function(m: Machine, node: FunctionNode) -> Function:
     scope = body.parent if owner and body.parent else body
     function = Function(m.birth, node, scope, m.frame.site.source, defaults)
     function.owner = owner
+    outer: Scope | None = scope
+    while outer is not None:
+        outer.closures[node], outer = None, outer.parent
     if owner is None and m.reached and function.source is m.source:
         m.defined.append(function)
     return function
@@ -272,7 +275,7 @@ def _generate(
     def collect(items: Items) -> None:
         nonlocal switches
         switches = switches or m.modes != modes
-        m.write(made, ITEMS, made.items.then(items))
+        m.write(made, ITEMS, made.unseen_items.then(items))
 
     m.frame.on_yield = on_yield or collect
     if on_yield is not None:

@@ -7,135 +7,36 @@ changes is made unknown, and general passes run until the state stands for any n
 from __future__ import annotations
 
 import ast
-import math
 from collections.abc import Callable, Hashable
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 
 from torchleaf.analysis.core import outline
-from torchleaf.analysis.core.choices import Atom, Choice, Tree, prune
+from torchleaf.analysis.core.choices import Atom, Choice, Tree, leaves
 from torchleaf.analysis.core.dispatch import expression, statement
-from torchleaf.analysis.core.escape import Reach, escape
 from torchleaf.analysis.core.machine import Machine
-from torchleaf.analysis.core.state import Side, Slot
-from torchleaf.analysis.core.tensors import FREED, WRITTEN, Tensor
+from torchleaf.analysis.core.tensors import Tensor
 from torchleaf.analysis.core.values import (
-    MISSING,
     Const,
     Items,
     List,
-    Obj,
-    Scope,
     Stream,
     Tuple,
+    Unknown,
     Value,
     pair,
 )
-from torchleaf.analysis.core.widening import covers, is_blank, outline_of, settle
 from torchleaf.analysis.python.assignments import Inline, assign
 from torchleaf.analysis.python.blocks import Narrowing, glance, resume, running, skip
 from torchleaf.analysis.python.dicts import dict_of
+from torchleaf.analysis.python.liveness import Loop, ignores_item
+from torchleaf.analysis.python.passes import Passes
 from torchleaf.analysis.python.relevance import is_idle_loop
 from torchleaf.analysis.python.sequences import stream_of
 from torchleaf.analysis.python.truth import truth
 
-_MOST_GENERAL_PASSES = 5
 _COSTLY = 3000
-
-
-class _Passes(Narrowing):
-    def __init__(self, m: Machine) -> None:
-        super().__init__(m)
-        self.going = True
-        self.changed = True
-        self.counted = False
-        """Whether a constant number decided anything in the last pass."""
-        self.before: dict[Slot, object] = {}
-        self.own: list[Value] = []
-        """The tensors that are this pass's item. The next pass has others to change."""
-        self.started = self.previous = math.inf
-        """When the last pass began, and the one before it."""
-        self.habits: set[Hashable] = set()
-        """What the last pass did to the tensors that the one before it had made."""
-
-    def once(self, action: Callable[[], None], widen: bool, optional: bool = False) -> None:
-        """`optional` says that the loop may have ended before this pass."""
-        m = self.m
-        tested = m.numbers_tested
-        point = m.checkpoint()
-        self.previous, self.started = self.started, m.time
-        action()
-        resume(m, "continue")
-        if optional and (m.dead or running(m) is False):
-            # No path goes on, so there is no widening to allow for the loop's having ended.
-            left = m.rewind(point)
-            m.merge(Atom("", (True,)), left, Side(path=m.path))
-            self.going = False
-            return
-        self.before = m.keep(point)
-        self.going = self.only_running()
-        self.counted = m.numbers_tested > tested
-        self.changed = not widen or (self.going and self.widen(self.counted))
-
-    def widen(self, numbers_matter: bool) -> bool:
-        """Makes the last pass's changes unknown. True if another pass might act otherwise."""
-        m, changed = self.m, False
-        m.budget -= len(self.before)
-        habits, self.habits = self.habits, set()
-        for (obj, key), old in self.before.items():
-            new = m.read(obj, key)
-            if obj is m.frame or (isinstance(obj, Scope) and (old is MISSING or new is MISSING)):
-                continue
-            old = prune(old, m.path)
-            if old is new:
-                continue
-            if obj.born >= self.previous and type(obj) is Tensor:
-                # If each pass does this to what the one before it made, there is nothing new in it.
-                habit = key, outline_of(old), outline_of(new)
-                self.habits.add(habit)
-                changed = changed or (habit not in habits and self.matters(obj, key, old, new))
-            elif not changed and self.matters(obj, key, old, new):
-                is_count = type(old) is Const and type(new) is Const and _same_number(old, new)
-                changed = numbers_matter or not is_count
-            m.write(obj, key, settle(m, old, new))
-        m.after_join()
-        return changed
-
-    def matters(self, obj: Obj, key: Hashable, old: object, new: object) -> bool:
-        # Marks decide findings and no facts, and those of a general pass show nothing new.
-        if key in (WRITTEN, FREED) or obj in self.own:
-            return False
-        return not is_blank(old) and not covers(old, new, self.before)
-
-    def generalise(self, action: Callable[[], None]) -> None:
-        m = self.m
-        saved, m.general = m.general, True
-        for _ in range(_MOST_GENERAL_PASSES):
-            if not (self.going and self.changed and m.reached):
-                break
-            self.once(action, widen=True)
-            if m.budget <= 0:
-                break
-        if self.going and self.changed and m.reached:
-            self.forget()
-        m.general = saved
-
-    def forget(self) -> None:
-        """Gives up on what has not settled."""
-        m = self.m
-        unsettled: list[Value] = []
-        for obj, key in self.before:
-            if not isinstance(obj, Scope):
-                unsettled.append(obj)
-            elif obj is not m.frame:
-                unsettled.append(obj.slots.get(key, MISSING))
-                m.write(obj, key, m.unknown())
-        escape(m, unsettled, Reach.ANYTHING)
-
-
-def _same_number(old: Const, new: Const) -> bool:
-    return type(old.value) is type(new.value) and type(old.value) in (int, float)
 
 
 def _tensors_of(item: Value) -> list[Value]:
@@ -143,39 +44,134 @@ def _tensors_of(item: Value) -> list[Value]:
     return [part for part in parts if isinstance(part, Tensor)]
 
 
+def _likeness(item: Value) -> Hashable:
+    """Equal for items of which nothing but the same kinds is known. None for any other."""
+    if type(item) is Unknown:
+        return None if item.shadow or item.slots or item.dotted else (item.kind,)
+    if type(item) is Tuple:
+        parts = item.items.values
+    else:
+        parts = item.leaves if type(item) is Choice else ()
+    each = tuple(map(_likeness, parts))
+    return (type(item) is Tuple, each) if each and all(each) else None
+
+
+def _has_constant(item: Value) -> bool:
+    if type(item) is Tuple:
+        return any(map(_has_constant, item.items.values))
+    return any(isinstance(one, Const) for one in leaves(item))
+
+
 def _perhaps_runs() -> Tree[bool]:
     return Choice(Atom("", (True,)), True, False)
 
 
-def loop(m: Machine, stream: Stream, body: Callable[[Value], None]) -> None:
-    passes = _Passes(m)
+def _is_building(m: Machine) -> bool:
+    return any(getattr(one.site.function, "name", "") == "__init__" for one in m.frame.stack())
 
-    def run(position: int | None) -> None:
-        item = stream.item(position)
-        passes.own = _tensors_of(item) if stream.holds and position is not None else []
-        body(item)
 
-    if m.general and stream.endless and not stream.exact:
+def _pared(m: Machine, stream: Stream) -> Stream:
+    """The stream without the passes that could show nothing that others do not."""
+    if stream.exact:
+        return stream
+    if stream.endless and m.general:
         # The passes that show a bug have been run with the outer loop's first ones.
-        stream = replace(stream, samples=min(stream.sure, 1), sure=min(stream.sure, 1))
-    done, budget = 0, m.budget
-    while done < stream.samples and passes.going and (done == 0 or m.budget > 0):
-        if done == stream.sure:
-            passes.only_if(_perhaps_runs())
-        is_last = 0 < done == stream.samples - 1 and not stream.exact
-        passes.once(partial(run, done), done > stream.sure or is_last, done > stream.sure)
-        done += 1
-        spent = budget - m.budget
-        if not stream.holds and spent > (_COSTLY if done >= 2 else max(_COSTLY, m.budget // 2)):
-            break  # More epochs would show little, and leave no steps for the general pass.
-    if passes.going and (done < stream.samples or not stream.exact):
-        # The body may have overwritten the counter, which then shows no change.
-        passes.changed |= done < stream.samples or (passes.counted and not stream.holds)
-        if done == 0:
-            passes.only_if(_perhaps_runs())
-            passes.once(partial(run, None), widen=True)
-        passes.generalise(partial(run, None))
-    passes.end()
+        return replace(stream, samples=min(stream.sure, 1), sure=min(stream.sure, 1))
+    if stream.endless and not stream.sure and _is_building(m) and m.frame.building():
+        # Which layer of a stack this is changes its sizes, and seldom anything else.
+        return _uncounted(stream)
+    return stream
+
+
+def _uncounted(stream: Stream) -> Stream:
+    return replace(stream, item=lambda _: stream.item(None))
+
+
+class _Run:
+    """One run of a `for` loop, or of its kin."""
+
+    def __init__(
+        self, m: Machine, stream: Stream, body: Callable[[Value], None], node: Loop | None
+    ) -> None:
+        self.m = m
+        self.stream = _pared(m, stream)
+        self.body = body
+        self.passes = Passes(m, node)
+        self.met: list[Hashable] = []
+        """The likeness of each sample so far."""
+        self.is_numbered = False
+        """Whether the last item held a constant, which the next one may not."""
+
+    def finish(self) -> None:
+        stream, passes = self.stream, self.passes
+        left = self.run_samples()
+        if passes.going and (left or not stream.exact):
+            # The body may have overwritten the counter, which then shows no change.
+            passes.changed |= left > 0 or (passes.counted and not stream.holds)
+            if not stream.samples:
+                passes.only_if(_perhaps_runs())
+                passes.once(partial(self.visit, None), widen=False)
+                if passes.would_repeat():
+                    passes.repeat()
+                else:
+                    passes.widen()
+            passes.generalise(partial(self.visit, None))
+        passes.end()
+
+    def run_samples(self) -> int:
+        """Gives how many are left to a general pass."""
+        m, stream, passes = self.m, self.stream, self.passes
+        budget = m.budget
+        for done in range(stream.samples):
+            spent = budget - m.budget
+            # More epochs would show little, and leave no steps for the general pass.
+            is_costly = spent > (_COSTLY if done >= 2 else max(_COSTLY, m.budget // 2))
+            if not passes.going or (done and (m.budget <= 0 or (is_costly and not stream.holds))):
+                return stream.samples - done
+            if done == stream.sure:
+                passes.only_if(_perhaps_runs())
+            if done >= stream.sure and self.is_third_of_a_kind(done):
+                continue
+            is_last = 0 < done == stream.samples - 1 and not stream.exact
+            passes.once(
+                partial(self.visit, done), done > stream.sure or is_last, done > stream.sure
+            )
+            if done == 0 and self.has_one_kind() and passes.would_repeat():
+                if self.is_numbered or stream.sure:
+                    return 1
+                passes.repeat()
+                break
+        return 0
+
+    def visit(self, position: int | None) -> None:
+        item = self.stream.item(position)
+        self.passes.own = _tensors_of(item) if self.stream.holds and position is not None else []
+        self.is_numbered = self.stream.endless and _has_constant(item)
+        self.body(item)
+
+    def samples(self) -> tuple[Value, ...]:
+        stream = self.stream
+        return stream.holds if stream.is_listed else ()
+
+    def is_third_of_a_kind(self, position: int) -> bool:
+        """Two passes show all that such items can."""
+        likeness = _likeness(self.samples()[position]) if self.samples() else None
+        self.met.append(likeness)
+        return likeness is not None and self.met.count(likeness) > 2
+
+    def has_one_kind(self) -> bool:
+        """Whether any number of items may come, and all are like the first."""
+        stream = self.stream
+        if stream.exact or stream.endless:
+            return not stream.exact
+        kinds = set(map(_likeness, self.samples()))
+        return not stream.sure and (stream.samples == 1 or (len(kinds) == 1 and None not in kinds))
+
+
+def loop(
+    m: Machine, stream: Stream, body: Callable[[Value], None], node: Loop | None = None
+) -> None:
+    _Run(m, stream, body, node).finish()
 
 
 def _finish(m: Machine, node: ast.For | ast.AsyncFor | ast.While) -> None:
@@ -211,8 +207,10 @@ def _for(m: Machine, node: ast.For | ast.AsyncFor) -> None:
     if not stream.endless and stream.samples > stream.sure + 1 and _may_leave(m, node):
         # Samples come in no known order, so an early one must not end the loop for the others.
         stream = replace(stream, samples=stream.sure, exact=False)
+    if stream.endless and not stream.holds and ignores_item(m.frame.site.source, node):
+        stream = _uncounted(stream)
     before = iterable.items if isinstance(iterable, List) else None
-    loop(m, stream, body)
+    loop(m, stream, body, node)
     if isinstance(iterable, List) and before is not None and _has_grown(before, iterable.items):
         # The loop also meets what its body has added.
         paths = Narrowing(m)
@@ -227,7 +225,7 @@ def _while(m: Machine, node: ast.While) -> None:
     if m.budget <= 0 or is_idle_loop(m):
         skip(m, node)
         return
-    passes = _Passes(m)
+    passes = Passes(m, node)
     answer: Tree[bool] = True
 
     def body() -> None:

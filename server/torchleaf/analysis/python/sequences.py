@@ -122,7 +122,9 @@ def stream_of(m: Machine, items: Items) -> Stream:
         value: Value = prune(values[position], m.path)
         return value
 
-    return Stream(item, samples, min(items.sure, samples), exact, endless=False, holds=values)
+    return Stream(
+        item, samples, min(items.sure, samples), exact, endless=False, holds=values, is_listed=True
+    )
 
 
 @iterator(List, Tuple)
@@ -220,14 +222,14 @@ def _receiver(call: Call) -> List:
 def _append(call: Call) -> Value:
     sequence = _receiver(call)
     shown(call.m, call.arg(1))
-    call.m.write(sequence, ITEMS, sequence.items.then(Items.of([call.arg(1)])))
+    call.m.write(sequence, ITEMS, sequence.unseen_items.then(Items.of([call.arg(1)])))
     return NONE
 
 
 @native("list.extend", "list.update")
 def _extend(call: Call) -> Value:
     sequence = _receiver(call)
-    items = sequence.items.then(call.m.items(call.arg(1)))
+    items = sequence.unseen_items.then(call.m.items(call.arg(1)))
     call.m.write(
         sequence, ITEMS, compact(items) if len(items.values) > _LONGEST_UNROLLED else items
     )

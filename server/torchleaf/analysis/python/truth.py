@@ -4,7 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 
-from torchleaf.analysis.core.choices import Atom, Choice, Tree, combine, either, prune, size
+from torchleaf.analysis.core.choices import (
+    Atom,
+    Choice,
+    Tree,
+    combine,
+    either,
+    leaves,
+    prune,
+    relabel,
+    size,
+)
 from torchleaf.analysis.core.machine import Machine
 from torchleaf.analysis.core.tensors import Tensor
 from torchleaf.analysis.core.values import (
@@ -24,6 +34,8 @@ from torchleaf.analysis.core.values import (
 )
 
 _LARGEST_CONDITION = 8
+_PLAIN_TESTS = (TRUE, FALSE), (FALSE, TRUE)
+_VALUES, _OPPOSITES = {True: TRUE, False: FALSE}, {True: False, False: True}
 IS_NONE = ("==", NONE)
 
 
@@ -50,11 +62,15 @@ def narrowed(m: Machine, value: Value) -> Value:
 
 
 def truth(m: Machine, value: Value) -> Tree[bool]:
+    answer: Tree[bool]
     if type(value) is not Choice:
-        answer: Tree[bool] = prune(_truth(m, value), m.path)
-        return answer
-    answer = combine(lambda option: _truth(m, option), [value], m.path)
-    return answer if size(answer) <= _LARGEST_CONDITION else either(None)
+        answer = prune(_truth(m, value), m.path)
+    elif value.leaves in _PLAIN_TESTS:
+        answer = prune(Choice(value.atom, value.yes.value, value.no.value), m.path)
+    else:
+        answer = combine(lambda option: _truth(m, option), [value], m.path)
+        answer = answer if size(answer) <= _LARGEST_CONDITION else either(None)
+    return answer
 
 
 def _truth(m: Machine, value: Value) -> Tree[bool]:
@@ -91,14 +107,17 @@ def as_value(m: Machine, answer: Tree[bool | None], assumed: bool = False) -> Va
     def convert(option: bool | None) -> Value:
         if option is None:
             return m.unknown("bool")
-        return Const(option, True) if assumed else (TRUE if option else FALSE)
+        return Const(option, True) if assumed else _VALUES[option]
 
-    value: Value = combine(convert, [answer], m.path)
+    is_plain = not assumed and None not in leaves(answer)
+    value: Value = (
+        relabel(prune(answer, m.path), _VALUES) if is_plain else combine(convert, [answer], m.path)
+    )
     return value
 
 
 def negated(m: Machine, answer: Tree[bool]) -> Tree[bool]:
-    opposite: Tree[bool] = combine(lambda option: not option, [answer], m.path)
+    opposite: Tree[bool] = relabel(answer, _OPPOSITES)
     return opposite
 
 

@@ -57,7 +57,7 @@ def _register(m: Machine, module: Instance) -> None:
         return value
 
     if isinstance(held, List):
-        m.write(held, ITEMS, held.items.each(taken))
+        m.write(held, ITEMS, held.unseen_items.each(taken))
     elif isinstance(held, Dict):
         for key, value in list(held.slots.items()):
             m.write(held, key, taken(value))

@@ -1,0 +1,104 @@
+"""Which names one pass of a loop may hand on to the next, or to the code after the loop.
+
+It goes by the text, so a word in a string or a comment counts as a read, which is safe.
+"""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Sequence
+from typing import TypeAlias
+
+from torchleaf.analysis.core import outline
+from torchleaf.analysis.core.places import Site
+from torchleaf.source.text import Source
+
+Loop: TypeAlias = ast.For | ast.AsyncFor | ast.While
+
+_NAME = re.compile(r"(?<![\w.])[^\W\d]\w*")
+
+
+def carried_names(source: Source, loop: Loop) -> set[str]:
+    """The names that a pass may read before it has assigned them."""
+    answers = outline.remembered(loop)
+    if "carried" not in answers:
+        reader = _Reader(source)
+        reader.block([loop], set())
+        answers["carried"] = reader.exposed
+    found: set[str] = answers["carried"]
+    return found
+
+
+def targets_of(loop: Loop) -> list[str]:
+    return [] if isinstance(loop, ast.While) else _plain_names(loop.target)
+
+
+def ignores_item(source: Source, loop: ast.For | ast.AsyncFor) -> bool:
+    """Whether the loop binds one name, and never mentions it again."""
+    answers = outline.remembered(loop)
+    if "ignores" not in answers:
+        name = loop.target.id if isinstance(loop.target, ast.Name) else ""
+        answers["ignores"] = _NAME.findall(outline.text_of(source, loop)).count(name) == 1
+    return bool(answers["ignores"])
+
+
+def names_after(site: Site, loop: Loop) -> set[str]:
+    """The names that the rest of the loop's function or file mentions."""
+    answers = outline.remembered(loop)
+    if "after" not in answers:
+        source = site.source
+        end = source.span(site.function).end if site.function else len(source.text)
+        answers["after"] = set(_NAME.findall(source.text, source.span(loop).end, end))
+    found: set[str] = answers["after"]
+    return found
+
+
+def _plain_names(target: ast.expr) -> list[str]:
+    """The names that a target binds. Empty if it also stores an attribute or an item."""
+    if isinstance(target, ast.Name):
+        return [target.id]
+    parts = [_plain_names(part) for part in getattr(target, "elts", ())]
+    return [name for part in parts for name in part] if all(parts) else []
+
+
+class _Reader:
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self.exposed: set[str] = set()
+
+    def block(self, block: Sequence[ast.stmt], assigned: set[str]) -> set[str]:
+        """Gives the names that are surely assigned after it."""
+        assigned = set(assigned)
+        for node in block:
+            if isinstance(node, ast.Assign):
+                self._read(node.value, assigned)
+                for target in node.targets:
+                    self._bind(target, assigned)
+            elif isinstance(node, (ast.If, ast.While)):
+                self._read(node.test, assigned)
+                body, orelse = self.block(node.body, assigned), self.block(node.orelse, assigned)
+                assigned = body & orelse if isinstance(node, ast.If) else assigned
+            elif isinstance(node, (ast.For, ast.AsyncFor)):
+                self._read(node.iter, assigned)
+                self.block(node.body, self._bind(node.target, set(assigned)))
+                self.block(node.orelse, assigned)
+            elif isinstance(node, ast.With):
+                for item in node.items:
+                    self._read(item.context_expr, assigned)
+                    if item.optional_vars is not None:
+                        self._bind(item.optional_vars, assigned)
+                assigned = self.block(node.body, assigned)
+            else:
+                self._read(node, assigned)
+        return assigned
+
+    def _bind(self, target: ast.expr, assigned: set[str]) -> set[str]:
+        if names := _plain_names(target):
+            assigned.update(names)
+        else:
+            self._read(target, assigned)
+        return assigned
+
+    def _read(self, node: ast.stmt | ast.expr, assigned: set[str]) -> None:
+        self.exposed |= set(_NAME.findall(self._source.span(node).text)) - assigned
