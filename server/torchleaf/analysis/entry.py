@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
 from pkgutil import iter_modules
-from typing import NamedTuple
 
 from torchleaf.analysis import python, pytorch
 from torchleaf.analysis.core import outline
@@ -33,6 +32,7 @@ from torchleaf.analysis.core.values import (
 )
 from torchleaf.analysis.observations import Observations
 from torchleaf.analysis.python.blocks import OVERDRAFT, skip
+from torchleaf.analysis.python.budgets import Budget, hold_back, lines_of, release
 from torchleaf.analysis.python.classes import construct
 from torchleaf.analysis.python.relevance import handles_tensors
 from torchleaf.analysis.pytorch.transforms import FUNCTION
@@ -44,21 +44,11 @@ for _package in (python, pytorch):
         import_module(f"{_package.__name__}.{_module.name}")  # Each files its handlers.
 
 
-class _Budget(NamedTuple):
-    """Counted in steps, so that results repeat. A step takes some microseconds."""
-
-    steps: int
-    per_line: int
-
-    def of(self, lines: int) -> int:
-        return self.steps + self.per_line * lines
-
-
-_TOP_LEVEL = _Budget(200_000, 40)
-_STATEMENT = _Budget(80_000, 0)
-_UNCALLED = _Budget(30_000, 4)
-_FUNCTION = _Budget(3000, 250)
-_LEAST = _Budget(300, 15)
+_TOP_LEVEL = Budget(200_000, 40)
+_STATEMENT = Budget(80_000, 0)
+_UNCALLED = Budget(30_000, 4)
+_FUNCTION = Budget(3000, 250)
+_LEAST = Budget(300, 15)
 """What an entry point gets even when its file's budget is spent."""
 _DEEPEST_CLOSURE = 4
 _SWITCHES_INSIDE = re.compile(r"^[ \t]+[\w.]*(set_default_\w+|set_device)\(", re.MULTILINE)
@@ -102,10 +92,13 @@ class _Entries:
             self.let_time_pass()
             self.enter_all(list(m.defined), depth=0)
 
-    def budgeted(self, budget: _Budget, node: Node, run: Callable[[], object]) -> None:
-        m, lines = self.m, (node.end_lineno or node.lineno) - node.lineno + 1
+    def budgeted(self, budget: Budget, node: Node, run: Callable[[], object]) -> None:
+        m, lines = self.m, lines_of(node)
         m.budget = given = max(min(budget.of(lines), self.left), _LEAST.of(lines))
+        if m.entered:
+            hold_back(m, node)
         run()
+        release(m)
         self.left -= given - m.budget
 
     def let_time_pass(self) -> None:

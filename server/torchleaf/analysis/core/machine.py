@@ -91,6 +91,8 @@ class Machine(State):
 
         self.budget = 0
         """The steps left to this entry point. Without any, calls are no longer followed."""
+        self.reserve: int | None = None
+        """Further steps that it may earn. None if it has been given all."""
         self.nesting = 0
         self.entered = 0
         """When the present entry point was entered, unless it is the file's top level."""
@@ -132,6 +134,8 @@ class Machine(State):
         """That count and the time, when a call last found it changed or was in the main file."""
         self.barren: set[FunctionNode] = set()
         """Functions that have shown themselves not to be worth following."""
+        self.endless: set[FunctionNode] = set()
+        """Functions in which an entry point has run out of steps."""
         self.visited: set[ast.AST] = set()
         """The blocks that have run, each known by its first node."""
         self.replica: Place | None = None

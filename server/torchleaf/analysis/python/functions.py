@@ -28,6 +28,7 @@ from torchleaf.analysis.core.values import (
     Unknown,
     Value,
 )
+from torchleaf.analysis.python import budgets
 from torchleaf.analysis.python.annotations import typed
 from torchleaf.analysis.python.assignments import bind
 from torchleaf.analysis.python.dicts import entries, keyword_dict
@@ -171,10 +172,13 @@ def invoke(
     m, node = call.m, function.node
     if _is_abstract(node) or (on_yield is None and is_beside_the_point(function, call)):
         return unfollowed(function, call)
-    if m.budget <= 0 or m.frame.depth >= _DEEPEST_CALL or _recurses_blindly(function, call):
+    is_spent = m.budget <= 0 or budgets.is_too_long(m, function)
+    if is_spent or m.frame.depth >= _DEEPEST_CALL or _recurses_blindly(function, call):
         if m.reached:
             m.cut_short.add(node)
         return unfollowed(function, call, Reach.ANYTHING)
+    # A context manager's call spans the block of its `with`.
+    kept = budgets.before_call(function, call) if on_yield is None else 0
     if m.reached:
         m.called.add(node)
     outer, at, path = m.frame, m.node, m.path
@@ -192,6 +196,8 @@ def invoke(
         result = typed(m, _returned(m), node.returns, function.scope)
     m.frame, m.node = outer, at
     note_yield(function, call, result, budget - m.budget, m.work - work)
+    if on_yield is None:
+        budgets.after_call(m, function, budget, kept)
     if len(m.path) > len(path) + _DEEPEST_CALL:
         m.path = path  # Otherwise a model's many assertions would make every branch slow.
     return result
