@@ -20,7 +20,7 @@ _WHOLE = object()
 class Atom:
     """A condition whose outcome is not known. Equal conditions share one atom."""
 
-    __slots__ = ("deciders", "forks", "formula", "gpu", "plausible", "serial", "subject", "text")
+    __slots__ = ("forked", "formula", "gpu", "parts", "plausible", "serial", "subject", "text")
 
     def __init__(
         self,
@@ -35,9 +35,9 @@ class Atom:
         self.subject = subject
         self.gpu = gpu  # It says that a symbolic device is not the CPU.
         self.formula = formula  # Set when it combines other atoms.
-        self.deciders: tuple[Atom, ...] = (self, *set(formula.atoms)) if formula else (self,)
+        self.parts: tuple[Atom, ...] = tuple(set(formula.atoms)) if formula else ()
         self.serial = next(_serials)
-        self.forks: list[Path | None] = [None, None, None]  # See `assume`.
+        self.forked: list[Any] | None = None  # See `assume`.
 
 
 class Choice(Value, Generic[T_co]):
@@ -49,7 +49,8 @@ class Choice(Value, Generic[T_co]):
         self.atom = atom
         self.yes: Any = yes
         self.no: Any = no
-        self.atoms: tuple[Atom, ...] = atom.deciders  # All that could decide any of it.
+        # All that could decide any of it.
+        self.atoms: tuple[Atom, ...] = (atom, *atom.parts) if atom.parts else (atom,)
         self.leaves: tuple[Any, ...] = (yes, no)
         self.size = 2
         if type(yes) is Choice or type(no) is Choice:
@@ -103,11 +104,15 @@ def decide(atom: Atom, path: Path) -> bool | None:
 
 def prune(tree: Any, path: Path) -> Any:
     """The tree without the alternatives that the path rules out."""
-    if type(tree) is not Choice or path.keys().isdisjoint(tree.atoms):
+    if type(tree) is not Choice:
         return tree
+    atom, pruned = tree.atom, tree
+    if tree.size == 2 and atom.formula is None:
+        return tree if atom not in path else tree.yes if path[atom] else tree.no
     if tree.pruned_by is path:
         return tree if tree.pruned is _WHOLE else tree.pruned
-    atom, pruned = tree.atom, tree
+    if path.keys().isdisjoint(tree.atoms):
+        return tree
     outcome = path.get(atom) if atom.formula is None else decide(atom, path)
     if outcome is not None:
         pruned = prune(tree.yes if outcome else tree.no, path)
@@ -124,17 +129,20 @@ def assume(path: Path, atom: Atom, outcome: bool) -> Path:
 
     The atom keeps the last path that it forked, and both sides, so that `prune` meets them again.
     """
-    forks = atom.forks
-    if forks[2] is not path:
-        forks[:] = None, None, path
-    elif (known := forks[outcome]) is not None:
+    forked = atom.forked
+    if forked is None or forked[2] is not path:
+        forked = atom.forked = [None, None, path]
+    elif forked[outcome] is not None:
+        known: Path = forked[outcome]
         return known
-    side = {**path, atom: outcome}
+    side = path.copy()
+    side[atom] = outcome
     if atom.formula is not None:
-        implied = _implied(prune(atom.formula, path), outcome)
-        for inner, value in implied.items() if implied else ():
-            side = assume(side, inner, value)
-    forks[outcome] = side
+        side.update(_implied(prune(atom.formula, path), outcome) or ())
+        for inner in atom.parts:
+            if inner.formula is not None and inner in side and inner not in path:
+                side = assume(side, inner, side[inner])
+    forked[outcome] = side
     return side
 
 
@@ -162,16 +170,14 @@ def routes(tree: Any) -> Iterator[tuple[Path, Any]]:
 
 def combine(function: Callable[..., Any], trees: Sequence[Any], path: Path) -> Any:
     """Applies the function to each combination of alternatives that can occur together."""
-    at = -1
-    for position, tree in enumerate(trees):
-        if type(tree) is Choice:
-            if at >= 0:
-                return _combine_several(function, trees, path)
-            at = position
-    if at >= 0:
-        return _combine_one(function, [*trees], at, prune(trees[at], path), path)
-    result = function(*trees)
-    return prune(result, path) if type(result) is Choice else result
+    if Choice not in map(type, trees):
+        result = function(*trees)
+        return prune(result, path) if type(result) is Choice else result
+    kinds = [*map(type, trees)]
+    if kinds.count(Choice) > 1:
+        return _combine_several(function, trees, path)
+    at = kinds.index(Choice)
+    return _combine_one(function, [*trees], at, prune(trees[at], path), path)
 
 
 def _combine_several(function: Callable[..., Any], trees: Sequence[Any], path: Path) -> Any:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from torchleaf.analysis.core.choices import Choice, Tree, combine, leaves, prune
@@ -87,8 +88,8 @@ def facts_of(m: Machine, value: Value) -> Tree[Facts]:
         if type(facts) is Choice:
             facts = prune(facts, m.path)
         return facts
-    if isinstance(value, Choice):
-        of_each: Tree[Facts] = combine(lambda option: facts_of(m, option), [value], m.path)
+    if type(value) is Choice:
+        of_each: Tree[Facts] = combine(partial(facts_of, m), [value], m.path)
         return of_each
     if isinstance(value, Unknown):
         if value.kind is not None:
@@ -106,7 +107,8 @@ def update(m: Machine, tensor: Tensor, change: Callable[..., Facts], *trees: Any
     """Changes a tensor's facts. For tensors that may be the same one, they become unknown."""
     old = tensor.slots[FACTS]
     m.write(tensor, FACTS, m.lift(change, old, *trees))
-    update_perhaps(m, tensor.doubles(), change, *trees)
+    if tensor.may_be or tensor.stand_ins:
+        update_perhaps(m, tensor.doubles(), change, *trees)
     if OWNER in tensor.slots and common(old)[1:_STEP] != common(tensor.slots[FACTS])[1:_STEP]:
         _forget_gradient(m, tensor.slots[OWNER])
 
@@ -195,5 +197,6 @@ def grad_of(m: Machine, facts: Facts) -> Tree[Grad]:
         exposed = (tensor.used or facts.parameter) and (fillable or not grad.is_none)
         return UNKNOWN_GRAD if exposed and m.unseen_backward >= grad.time else grad
 
-    grad: Tree[Grad] = combine(current, [tensor.slots[GRAD]], m.path)
+    grad: Tree[Grad] = tensor.slots[GRAD]
+    grad = combine(current, [grad], m.path) if isinstance(grad, Choice) else current(grad)
     return grad

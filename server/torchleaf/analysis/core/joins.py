@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from itertools import compress, repeat
+from operator import is_not
 from typing import TYPE_CHECKING, Any
 
 from torchleaf.analysis.core.choices import (
@@ -33,6 +35,7 @@ if TYPE_CHECKING:
     from torchleaf.analysis.core.state import State
 
 _KINDS: dict[type, Kind] = {bool: "bool", int: "int", float: "float", str: "str"}
+_POSITIONS = range(len(Facts._fields))
 _TELLING_NAME = re.compile("dev|type|cuda|gpu|rank", re.IGNORECASE)
 _REQUIRES_GRAD, _STEP, _INFERENCE, _GPU_ONLY, _PRESUMED = map(
     Facts._fields.index, ("requires_grad", "step", "inference", "gpu_only", "presumed")
@@ -63,7 +66,7 @@ def _are_alike(one: Unknown, other: Unknown) -> bool:
     """Whether keeping two symbols apart would only double the work on them."""
     if one is other or one.kind != other.kind or not (one.is_blank() and other.is_blank()):
         return False
-    return not _TELLING_NAME.search(f"{one.name} {other.name}")
+    return not (one.name or other.name) or not _TELLING_NAME.search(f"{one.name} {other.name}")
 
 
 def _join_items(state: State, atom: Atom, yes: Items, no: Items) -> Items:
@@ -93,20 +96,21 @@ def one_of(state: State, options: Sequence[Value], alone: bool = True) -> Value:
 
 def blur(state: State, options: Sequence[Any]) -> Any:
     """What the options have in common, without their conditions."""
-    options = list(dict.fromkeys(options))
     first = options[0]
+    if type(first) is Facts:
+        # Hashing each would take longer than blurring it twice.
+        return blur_facts(options)
+    options = list(dict.fromkeys(options))
     if len(options) == 1:
         return first
-    if isinstance(first, Facts):
-        return blur_facts(options)
     if isinstance(first, Grad):
         same = agreed([(grad.state, grad.value, grad.has_graph) for grad in options])
         return min(options, key=lambda grad: grad.time) if same else UNKNOWN_GRAD
     if isinstance(first, Modes):
         return Modes(*(agreed(field) for field in zip(*options, strict=True)))
-    if any(isinstance(option, Mark) for option in options):
+    if Mark in map(type, options):
         return MISSING if MISSING in options else min(options, key=lambda mark: mark.time)
-    if not all(isinstance(option, Value) for option in options):
+    if not all(map(isinstance, options, repeat(Value))):
         return any_of(options)
     if MISSING in options:
         return any_of([blur(state, [v for v in options if v is not MISSING]), MISSING])
@@ -175,14 +179,18 @@ def blur_facts(options: Sequence[Facts]) -> Facts:
     first = options[0]
     if len(options) == 1:
         return first
-    columns = list(zip(*options, strict=True))
-    count = len(options)
-    fields: list[Any] = [one[0] if one.count(one[0]) == count else None for one in columns]
-    if fields[_INFERENCE] is None and any(columns[_INFERENCE]) and fields[_REQUIRES_GRAD]:
+    fields: list[Any] = [*first]
+    for other in options[1:]:
+        for position in compress(_POSITIONS, map(is_not, fields, other)):
+            if fields[position] is not None and fields[position] != other[position]:
+                fields[position] = None
+    is_unsure = fields[_INFERENCE] is None and fields[_REQUIRES_GRAD]
+    if is_unsure and any(facts.inference for facts in options):
         # Whether it records a graph depends on whether it is an inference tensor.
         fields[_REQUIRES_GRAD] = None
     fields[_STEP] = fields[_STEP] or _blur_steps(options)
-    fields[_GPU_ONLY], fields[_PRESUMED] = any(columns[_GPU_ONLY]), any(columns[_PRESUMED])
+    for position in (_GPU_ONLY, _PRESUMED):
+        fields[position] = fields[position] is not False
     return Facts._make(fields)
 
 

@@ -225,19 +225,18 @@ class Machine(State):
         """Does something with side effects to each alternative, on its own path."""
         if type(tree) is not Choice:
             return action(tree)
-        before, supposed = len(self.path), self.supposed
+        return self._split(action, len(self.path), self.supposed, tree)
 
-        def each(tree: Any) -> Any:
-            if type(tree) is Choice:
-                tree = prune(tree, self.path)
-            if type(tree) is Choice:
-                return self.fork(tree.atom, True, partial(each, tree.yes), partial(each, tree.no))
-            self.supposed = supposed | dict(islice(self.path.items(), before, None))
-            result = action(tree)
-            self.supposed = supposed
-            return result
-
-        return each(tree)
+    def _split(self, action: Callable[[Any], Any], known: int, supposed: Path, tree: Any) -> Any:
+        if type(tree) is Choice:
+            tree = prune(tree, self.path)
+        if type(tree) is Choice:
+            side = partial(self._split, action, known, supposed)
+            return self.fork(tree.atom, True, partial(side, tree.yes), partial(side, tree.no))
+        self.supposed = supposed | dict(islice(self.path.items(), known, None))
+        result = action(tree)
+        self.supposed = supposed
+        return result
 
     def scope_left(self, side: Side) -> Scope | None:
         frame = self.frame

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Generic, TypeVar
 
 from torchleaf.analysis.core.choices import (
@@ -18,6 +19,8 @@ from torchleaf.analysis.core.choices import (
 )
 
 T = TypeVar("T")
+
+_FORMULA = attrgetter("formula")
 
 
 @dataclass(slots=True, unsafe_hash=True)
@@ -37,6 +40,8 @@ class Snapshot(Generic[T]):
     def cases(self) -> list[tuple[Path, T]]:
         """The alternatives that can occur here, each with its conditions."""
         found = list(routes(prune(self.tree, self.path)))
+        if len(found) == 1:
+            return found
         return [case for case in found if _feasible({**self.path, **case[0]})] or found
 
     def values(self) -> list[T]:
@@ -67,10 +72,8 @@ def _find(tree: Tree[T], test: Callable[[T], object], path: Path, given: Path) -
 
 
 def _feasible(path: Path) -> bool:
-    return all(
-        atom.formula is None or prune(atom.formula, path) is not (not outcome)
-        for atom, outcome in path.items()
-    )
+    formulas = filter(_FORMULA, path)
+    return all(prune(atom.formula, path) is not (not path[atom]) for atom in formulas)
 
 
 def occurs(atom: Atom, outcome: bool, given: Path) -> bool:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from torchleaf.analysis.core.choices import Tree, combine, leaves
+from functools import partial
+
+from torchleaf.analysis.core.choices import Choice, Tree, combine, leaves
 from torchleaf.analysis.core.dispatch import native_property
 from torchleaf.analysis.core.events import GradRead, GradState
 from torchleaf.analysis.core.facts import (
@@ -26,15 +28,22 @@ from torchleaf.analysis.core.tensors import (
 )
 from torchleaf.analysis.core.values import MISSING, NONE, Absent, Const, Unknown, Use, Value
 
+_NEVER_SET = Grad("unset")
+
 
 def grad_state(m: Machine, value: Value) -> Tree[GradState]:
-    def paired(facts: Facts) -> Tree[GradState]:
-        if _never_gets_grad(m, facts):
-            return GradState(facts, Grad("unset"))
-        state: Tree[GradState] = combine(lambda g: GradState(facts, g), [grad_of(m, facts)], m.path)
-        return state
+    facts = facts_of(m, value)
+    if not isinstance(facts, Choice):
+        return _with_grad(m, facts)
+    state: Tree[GradState] = combine(partial(_with_grad, m), [facts], m.path)
+    return state
 
-    state: Tree[GradState] = combine(paired, [facts_of(m, value)], m.path)
+
+def _with_grad(m: Machine, facts: Facts) -> Tree[GradState]:
+    grad = _NEVER_SET if _never_gets_grad(m, facts) else grad_of(m, facts)
+    if not isinstance(grad, Choice):
+        return GradState(facts, grad)
+    state: Tree[GradState] = combine(partial(GradState, facts), [grad], m.path)
     return state
 
 
