@@ -205,11 +205,12 @@ OPEN = "<open>"
 class Dict(Obj):
     """Its slots are keyed by values."""
 
-    __slots__ = ("default",)
+    __slots__ = ("default", "symbols")
 
     def __init__(self, born: int, default: Value | None = None) -> None:
         super().__init__(born)
         self.default = default  # The factory of a defaultdict.
+        self.symbols: dict[Unknown, None] = {}  # Those that have been keys, on any path.
 
 
 @dataclass(slots=True, unsafe_hash=True)

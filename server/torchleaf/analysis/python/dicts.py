@@ -48,12 +48,9 @@ def _key(m: Machine, key: Value) -> Value:
 
 def _rivals(mapping: Dict, key: Value) -> list[Value]:
     """The other keys that may equal this one."""
-    vague = isinstance(key, Unknown)
-    return [
-        other
-        for other in mapping.slots
-        if isinstance(other, Value) and other is not key and (vague or isinstance(other, Unknown))
-    ]
+    if isinstance(key, Unknown):
+        return [other for other in mapping.slots if isinstance(other, Value) and other is not key]
+    return [other for other in mapping.symbols if other in mapping.slots]
 
 
 @item_setter(Dict)
@@ -70,6 +67,8 @@ def store(m: Machine, mapping: Dict, key: Value, value: Value) -> None:
         m.budget -= 1
         m.write(mapping, other, limit(m, any_of([value, mapping.slots[other]])))
     m.after_join()
+    if isinstance(key, Unknown) and value is not MISSING:
+        mapping.symbols[key] = None
     m.write(mapping, key, value)
 
 
@@ -258,6 +257,7 @@ def copied(call: Call) -> Value:
     mapping = _receiver(call)
     copy = Dict(call.m.birth, mapping.default)
     copy.slots.update(mapping.slots)
+    copy.symbols.update(mapping.symbols)
     return copy
 
 

@@ -32,7 +32,12 @@ from torchleaf.analysis.python import budgets
 from torchleaf.analysis.python.annotations import typed
 from torchleaf.analysis.python.assignments import bind
 from torchleaf.analysis.python.dicts import entries, keyword_dict
-from torchleaf.analysis.python.relevance import is_beside_the_point, note_yield
+from torchleaf.analysis.python.relevance import (
+    is_beside_the_point,
+    note_yield,
+    only_registers,
+    returns_its_argument,
+)
 from torchleaf.analysis.python.sequences import spread
 from torchleaf.analysis.python.strings import shown
 
@@ -86,19 +91,9 @@ def decorated(m: Machine, value: Value, decorators: list[ast.expr]) -> Value:
     for node in reversed(decorators):
         decorator = m.eval(node)
         m.node = node
-        if not _only_registers(decorator):
+        if not (isinstance(decorator, Function) and returns_its_argument(decorator)):
             value = m.apply(decorator, value)
     return value
-
-
-def _only_registers(decorator: Value) -> bool:
-    """Whether a decorator returns what it is given, and so is not worth following."""
-    node = decorator.node if isinstance(decorator, Function) else None
-    if not isinstance(node, ast.FunctionDef) or not node.args.args:
-        return False
-    last, given = node.body[-1], node.args.args[0].arg
-    returns_it = isinstance(last, ast.Return) and getattr(last.value, "id", None) == given
-    return returns_it and outline.is_simple_registration(node, given)
 
 
 @expression(ast.Call)
@@ -170,6 +165,8 @@ def invoke(
     function: Function, call: Call, on_yield: Callable[[Items], None] | None = None
 ) -> Value:
     m, node = call.m, function.node
+    if only_registers(function, call):
+        return call.args[0]
     if _is_abstract(node) or (on_yield is None and is_beside_the_point(function, call)):
         return unfollowed(function, call)
     is_spent = m.budget <= 0 or budgets.is_too_long(m, function)

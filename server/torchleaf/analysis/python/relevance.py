@@ -5,6 +5,7 @@ Leaving a call unfollowed makes its result unknown, so this can cost a finding b
 
 from __future__ import annotations
 
+import ast
 import re
 
 from torchleaf.analysis.core import outline
@@ -31,6 +32,7 @@ _DEEPEST = 2
 _AT_LENGTH = 150
 _LONGEST_DETOUR = 300
 _BUILDS = re.compile(r"\b[A-Z]\w*(?<!Error)(?<!Dict)\(|\b(?:build|create|make|get|load)_?model")
+_USES = r"\b{0}\(|setattr\(\s*{0}\b|\b{0}\.(?!__doc__)\w+ = "
 _DATA = (Tensor, Device)
 _MAKES_OR_USES = re.compile(
     r"\.(?:grad|backward|cuda|to|detach|numpy|parameters|parse_args)\b|requires_grad|\bnn\.|Variable"
@@ -61,6 +63,31 @@ def is_beside_the_point(function: Function, call: Call) -> bool:
     return not handles_tensors(source, node) and not any(
         _holds_torch(one, (*_DATA, Function, Bound)) for one in call.values()
     )
+
+
+def returns_its_argument(function: Function) -> bool:
+    """Whether its one `return` gives back its first parameter, as a registering decorator does."""
+    node = function.node
+    if not isinstance(node, ast.FunctionDef) or not node.args.args:
+        return False
+    last, given = node.body[-1], node.args.args[0].arg
+    returns_it = isinstance(last, ast.Return) and getattr(last.value, "id", None) == given
+    return returns_it and outline.is_simple_registration(node, given)
+
+
+def only_registers(function: Function, call: Call) -> bool:
+    """Whether it is another file's helper of a decorator, which neither runs nor patches code."""
+    node, source = function.node, function.source
+    if not call.args or type(call.args[0]) not in (Function, Class) or source is call.m.source:
+        return False
+    answers = outline.remembered(node)
+    if "harmless" not in answers:
+        answers["harmless"] = (
+            returns_its_argument(function)
+            and not handles_tensors(source, node)
+            and not re.search(_USES.format(node.args.args[0].arg), outline.text_of(source, node))
+        )
+    return bool(answers["harmless"])
 
 
 def is_idle_loop(m: Machine) -> bool:
