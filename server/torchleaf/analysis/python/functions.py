@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable
+from functools import partial
 
 from torchleaf.analysis.core import outline
 from torchleaf.analysis.core.calls import Call
@@ -168,12 +169,12 @@ def invoke(
     if only_registers(function, call):
         return call.args[0]
     if _is_abstract(node) or (on_yield is None and is_beside_the_point(function, call)):
-        return unfollowed(function, call)
+        return _left_out(function, call, Reach.FOREIGN)
     is_spent = m.budget <= 0 or budgets.is_too_long(m, function)
     if is_spent or m.frame.depth >= _DEEPEST_CALL or _recurses_blindly(function, call):
         if m.reached:
             m.cut_short.add(node)
-        return unfollowed(function, call, Reach.ANYTHING)
+        return _left_out(function, call, Reach.ANYTHING)
     # A context manager's call spans the block of its `with`.
     kept = budgets.before_call(function, call) if on_yield is None else 0
     if m.reached:
@@ -190,7 +191,7 @@ def invoke(
         result = _generate(m, node, on_yield)
     else:
         m.run(node.body)
-        result = typed(m, _returned(m), node.returns, function.scope)
+        result = _returned(m, partial(typed, m, annotation=node.returns, scope=function.scope))
     m.frame, m.node = outer, at
     note_yield(function, call, result, budget - m.budget, m.work - work)
     if on_yield is None:
@@ -200,9 +201,16 @@ def invoke(
     return result
 
 
-def _returned(m: Machine) -> Value:
+def _left_out(function: Function, call: Call, reach: Reach) -> Value:
+    result = unfollowed(function, call, reach)
+    if not isinstance(function.node, ast.FunctionDef):
+        return result
+    return typed(call.m, result, function.node.returns, function.scope)
+
+
+def _returned(m: Machine, annotated: Callable[[Value], Value]) -> Value:
     def value(exit: str | None, result: Value) -> Value:
-        return NONE if exit is None else m.unknown() if result is MISSING else result
+        return NONE if exit is None else annotated(m.unknown() if result is MISSING else result)
 
     result: Value = m.lift(value, m.frame.slots[EXIT], m.frame.slots.get(RESULT, MISSING))
     m.after_join()

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from torchleaf.analysis.core.events import Assigned, DevicesMixed, Unused
 from torchleaf.analysis.core.facts import common
 from torchleaf.analysis.core.places import Place
-from torchleaf.analysis.core.tensors import Facts, Step
+from torchleaf.analysis.core.tensors import UNKNOWN_FACTS, Facts, Step
 from torchleaf.rules.base.loop_variables import is_dropped
 from torchleaf.rules.base.rule import Evidence
 from torchleaf.rules.base.strays import ancestry
@@ -18,19 +18,19 @@ def discards(evidence: Evidence) -> Iterator[tuple[Unused, Step, Place, Facts]]:
     """Each such statement with its last step, and the variable and tensor that it starts from."""
     for event in evidence.of(Unused):
         node = event.place.node
-        hit = event.tensor.find(lambda facts: facts.step is not None)
-        step = hit.value.step if hit else None
-        if hit is None or step is None or not isinstance(node, ast.Expr):
+        if not isinstance(node, ast.Expr):
             continue
-        facts, subject = hit.value, node.value
+        # On other paths it may change nothing, or the value may be of unknown type.
+        made = (
+            one for one in event.tensor.values() if one.step and _converted(one.step, node.value)
+        )
+        facts, subject = next(made, UNKNOWN_FACTS), node.value
+        if (step := facts.step) is None:
+            continue
         while (inner := facts.step) and (receiver := _converted(inner, subject)):
             facts, subject = common(inner.inputs[0].facts), receiver
         is_variable = isinstance(subject, ast.Name | ast.Attribute | ast.Subscript)
-        if (
-            subject is not node.value
-            and is_variable
-            and not (_is_displayed(event) or _is_timed(event))
-        ):
+        if is_variable and not (_is_displayed(event) or _is_timed(event)):
             yield event, step, event.place.at(subject), facts
 
 
