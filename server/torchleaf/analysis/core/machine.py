@@ -244,7 +244,7 @@ class Machine(State):
         if exits is None or prune(exits, side.path) != "return":
             return None
         # A `finally` block or a closure may still read the names.
-        is_watched = self._history is not None or frame.scope.closures
+        is_watched = self._history is not None or frame.scope.closures or frame.scope.captured
         return None if is_watched or frame.function is None else frame.scope
 
     def after_join(self) -> None:

@@ -245,7 +245,9 @@ class Scope(Obj):
         self.slots = {}
         self.parent = parent
         self.module: Module = parent.module if parent else cast(Module, self)
-        self.closures: dict[FunctionNode, None] = {}  # The functions that may read its names.
+        # The functions that may read its names. Their words move to `captured` on demand.
+        self.closures: list[FunctionNode] = []
+        self.captured: set[str] = set()
         self.outer: dict[str, Scope] = {}  # Where `global` and `nonlocal` names live.
 
 

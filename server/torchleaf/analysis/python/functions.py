@@ -68,7 +68,8 @@ def _function(m: Machine, node: FunctionNode) -> Function:
     function.owner = owner
     outer: Scope | None = scope
     while outer is not None:
-        outer.closures[node], outer = None, outer.parent
+        outer.closures.append(node)
+        outer = outer.parent
     if owner is None and m.reached and function.source is m.source:
         m.defined.append(function)
     return function

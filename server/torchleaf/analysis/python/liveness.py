@@ -12,6 +12,7 @@ from typing import TypeAlias
 
 from torchleaf.analysis.core import outline
 from torchleaf.analysis.core.places import Site
+from torchleaf.analysis.core.values import Scope
 from torchleaf.source.text import Source
 
 Loop: TypeAlias = ast.For | ast.AsyncFor | ast.While
@@ -43,15 +44,22 @@ def ignores_item(source: Source, loop: ast.For | ast.AsyncFor) -> bool:
     return bool(answers["ignores"])
 
 
-def names_after(site: Site, loop: Loop) -> set[str]:
-    """The names that the rest of the loop's function or file mentions."""
-    answers = outline.remembered(loop)
-    if "after" not in answers:
-        source = site.source
-        end = source.span(site.function).end if site.function else len(source.text)
-        answers["after"] = set(_NAME.findall(source.text, source.span(loop).end, end))
-    found: set[str] = answers["after"]
-    return found
+def is_named_after(site: Site, loop: Loop, name: str) -> bool:
+    """Whether the rest of the loop's function or file mentions a name."""
+    source, function = site.source, site.function
+    answers = outline.remembered(function or source.parsed.tree)
+    if "last mentions" not in answers:
+        start, end = source.span(function)[1:] if function else (0, len(source.text))
+        found = _NAME.finditer(source.text, start, end)
+        answers["last mentions"] = {match[0]: match.start() for match in found}
+    return bool(answers["last mentions"].get(name, 0) >= source.span(loop).end)
+
+
+def is_captured(source: Source, scope: Scope, name: str) -> bool:
+    """Whether a function that has been defined in a scope may read one of its names."""
+    while scope.closures:
+        scope.captured.update(outline.words(source, scope.closures.pop()))
+    return name in scope.captured
 
 
 def _plain_names(target: ast.expr) -> list[str]:

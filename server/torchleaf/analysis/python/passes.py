@@ -158,17 +158,16 @@ class Passes(Narrowing):
         frame = self.m.frame
         if obj is not frame.scope or self.loop is None:
             return False
-        source = frame.site.source
-        return key not in liveness.carried_names(source, self.loop) and not any(
-            key in outline.words(source, node) for node in frame.scope.closures
-        )
+        source, name = frame.site.source, str(key)
+        is_carried = name in liveness.carried_names(source, self.loop)
+        return not is_carried and not liveness.is_captured(source, frame.scope, name)
 
     def _is_named_later(self, key: Hashable, value: Value) -> bool:
         if self.loop is None or not any(
             isinstance(one, (Tensor, Instance)) for one in leaves(value)
         ):
             return False
-        return key in liveness.names_after(self.m.frame.site, self.loop)
+        return liveness.is_named_after(self.m.frame.site, self.loop, str(key))
 
     def _forget(self) -> None:
         """Gives up on what has not settled."""
