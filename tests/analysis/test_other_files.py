@@ -151,3 +151,35 @@ def test_a_long_detour_through_plain_code_leaves_steps_for_the_tensors(check):
     assert places(check({"library.py": library, "main.py": main})) == [
         ("non-leaf-grad", "main.py", 3)
     ]
+
+
+def test_long_call_into_another_file_leaves_steps_for_what_follows(check):
+    body = "    x = torch.tanh(x) * torch.ones(3)\n" * 12
+    helpers = "".join(f"def f{n}(x):\n{body}    return f{n + 1}(f{n + 1}(x))\n" for n in range(14))
+    main = (
+        "import torch\nfrom long import f0\ndef use(x):\n    f0(x)\n"
+        "    for _ in range(2):\n        w = torch.ones(3)\n        w.cuda()\n"
+    )
+    report = check({"long.py": f"import torch\n{helpers}def f14(x): return x\n", "main.py": main})
+    assert places(report) == [("discarded-move", "main.py", 7)]
+
+
+@pytest.mark.parametrize(
+    ("line", "found"),
+    [("cls.__doc__ = 'text'", [("leaf-inplace", "main.py", 9)]), ("cls.step = print", [])],
+)
+def test_helper_of_a_decorator_is_followed_if_it_patches(check, line, found):
+    tools = (
+        f"def helper(cls):\n    {line}\n    return cls\ndef mark(cls):\n    return helper(cls)\n"
+    )
+    main = (
+        "import torch\nfrom tools import mark\nw = torch.ones(3, requires_grad=True)\n\n\n@mark\n"
+        "class A:\n    def step(self):\n        w.add_(1)\n    unused = 0\nA().step()\n"
+    )
+    assert places(check({"tools.py": tools, "main.py": main})) == found
+
+
+def test_return_annotation_of_a_call_that_is_not_followed(check):
+    base = "import torch\nclass Base:\n    def weight(self) -> torch.Tensor:\n        raise NotImplementedError\n"
+    main = "from base import Base\nimport torch\nw = Base().weight()\nw.cuda()\n"
+    assert places(check({"base.py": base, "main.py": main})) == [("discarded-move", "main.py", 4)]

@@ -46,6 +46,7 @@ class Passes(Narrowing):
         """When the last pass began, and the one before it."""
         self.habits: set[Hashable] = set()
         """What the last pass did to the tensors that the one before it had made."""
+        self._is_general = False
         self._first_look = List.next_look()
 
     def once(self, action: Callable[[], None], widen: bool, optional: bool = False) -> None:
@@ -118,7 +119,7 @@ class Passes(Narrowing):
 
     def generalise(self, action: Callable[[], None]) -> None:
         m = self.m
-        saved, m.general = m.general, True
+        saved, m.general, self._is_general = m.general, True, True
         for _ in range(_MOST_GENERAL_PASSES):
             if not (self.going and self.changed and m.reached):
                 break
@@ -141,7 +142,8 @@ class Passes(Narrowing):
         # Marks decide findings and no facts, and those of a general pass show nothing new.
         if key in (WRITTEN, FREED) or obj in self.own or self._is_only_added_to(obj):
             return False
-        if self._is_dead(obj, key) and not self._is_target(obj, key):
+        # Items that differ call for a general pass, whose own item stands for them all.
+        if self._is_dead(obj, key) and (self._is_general or not self._is_target(obj, key)):
             return False
         return not is_blank(old) and not covers(old, new, self.before)
 
