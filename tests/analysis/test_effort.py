@@ -31,7 +31,8 @@ PASSES = {
         "def f(a):\n    for b in a:\n        for c in b:\n            for d in c:\n                e = d * HERE",
     ),
     "the counter is not used": (1, "def f(n):\n    for _ in range(n):\n        y = HERE"),
-    "the counter is tested": (2, "def f(n):\n    for i in range(n):\n        y = i > 0, HERE"),
+    "the counter decides nothing": (2, "def f(n):\n    for i in range(n):\n        y = i, HERE"),
+    "the counter is tested": (3, "def f(n):\n    for i in range(n):\n        y = i > 0, HERE"),
     "layers are stacked": (1, NET),
     "many items of which nothing is known": (
         2,

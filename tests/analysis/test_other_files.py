@@ -183,3 +183,12 @@ def test_return_annotation_of_a_call_that_is_not_followed(check):
     base = "import torch\nclass Base:\n    def weight(self) -> torch.Tensor:\n        raise NotImplementedError\n"
     main = "from base import Base\nimport torch\nw = Base().weight()\nw.cuda()\n"
     assert places(check({"base.py": base, "main.py": main})) == [("discarded-move", "main.py", 4)]
+
+
+def test_function_that_another_file_stores_is_still_called(check):
+    tools = "def add_hook(fn, hooks):\n    hooks.append(fn)\n    return fn\n"
+    main = (
+        "import torch\nfrom tools import add_hook\nw, hooks = torch.ones(2), []\n"
+        "add_hook(lambda: w.requires_grad_(), hooks)\nhooks[0]()\nw.sum().backward()\n"
+    )
+    assert places(check({"tools.py": tools, "main.py": main})) == []

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from itertools import compress, repeat
 from operator import is_not
@@ -36,7 +35,6 @@ if TYPE_CHECKING:
 
 _KINDS: dict[type, Kind] = {bool: "bool", int: "int", float: "float", str: "str"}
 _POSITIONS = range(len(Facts._fields))
-_TELLING_NAME = re.compile("dev|type|cuda|gpu|rank", re.IGNORECASE)
 _REQUIRES_GRAD, _STEP, _INFERENCE, _GPU_ONLY, _PRESUMED = map(
     Facts._fields.index, ("requires_grad", "step", "inference", "gpu_only", "presumed")
 )
@@ -52,21 +50,10 @@ def join(state: State, atom: Atom, yes: Any, no: Any) -> Any:
         yes = prune(yes, {atom: True})
     if type(no) is Choice and atom in no.atoms:
         no = prune(no, {atom: False})
-    if type(yes) is Unknown is type(no) and _are_alike(yes, no):
-        symbol = Unknown(state.birth, yes.kind)
-        symbol.name = yes.name
-        return symbol
     if yes == no:
         return yes
     tree = Choice(atom, yes, no)
     return tree if tree.size <= MOST_ALTERNATIVES else blur(state, tree.leaves)
-
-
-def _are_alike(one: Unknown, other: Unknown) -> bool:
-    """Whether keeping two symbols apart would only double the work on them."""
-    if one is other or one.kind != other.kind or not (one.is_blank() and other.is_blank()):
-        return False
-    return not (one.name or other.name) or not _TELLING_NAME.search(f"{one.name} {other.name}")
 
 
 def _join_items(state: State, atom: Atom, yes: Items, no: Items) -> Items:

@@ -138,6 +138,8 @@ class Machine(State):
         """Functions in which an entry point has run out of steps."""
         self.visited: set[ast.AST] = set()
         """The blocks that have run, each known by its first node."""
+        self.decorating: Value | None = None
+        """The function or class that a decorator is being applied to."""
         self.replica: Place | None = None
         """The `DataParallel` whose second replica is running."""
 

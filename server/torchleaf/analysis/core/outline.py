@@ -21,7 +21,7 @@ _CHANGED_ATTRIBUTE = re.compile(rf"\.(\w+)\b(?={_CHANGE})")
 _CHANGED_CONTAINER = re.compile(rf"(?<![.\w])(\w+)(?=[\[.])(?={_CHANGE})")
 _OUTER_NAMES = re.compile(r"^\s*(?:global|nonlocal)\s+([\w\s,]+?)\s*(?:[#;].*)?$", re.MULTILINE)
 _TENSOR_WORDS = re.compile(r"torch|grad\b|backward|cuda|device|forward|\bnn\b|\.numpy\(")
-_GRADIENT_WORDS = re.compile(r"backward\(|grad\b(?<!_grad)|\.step\(")
+_TRAINING_WORDS = re.compile(r"backward\(|\bgrad\b|requires_grad|\.step\(|\.cuda\(|cuda:")
 SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda)
 
 
@@ -127,11 +127,12 @@ def is_about_tensors(source: Source) -> bool:
     return bool(answers["tensors"])
 
 
-def mentions_gradients(source: Source) -> bool:
+def mentions_training(source: Source) -> bool:
+    """Whether the file deals with gradients, their flags, or the choice of a GPU."""
     answers = remembered(source.parsed.tree)
-    if "gradients" not in answers:
-        answers["gradients"] = _GRADIENT_WORDS.search(source.text) is not None
-    return bool(answers["gradients"])
+    if "training" not in answers:
+        answers["training"] = _TRAINING_WORDS.search(source.text) is not None
+    return bool(answers["training"])
 
 
 def own_nodes(roots: Iterable[ast.AST]) -> list[ast.AST]:

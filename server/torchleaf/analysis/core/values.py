@@ -121,12 +121,6 @@ class Unknown(Obj):
         # Attributes, items and conditions that were made on demand, so that they repeat.
         self.derived: dict[Hashable, Any] = {}
 
-    def is_blank(self) -> bool:
-        """Whether nothing but its kind is known of it, and nothing has been asked."""
-        is_used = self.derived or self.slots or self.shadow or self.owner or self.dotted
-        is_described = self.type_name or self.cut or self.prefix or self.dtype or self.rank
-        return not (is_used or is_described or self.free)
-
     def part(self, name: str) -> Unknown:
         """The symbol for one of its attributes."""
         part: Unknown | None = self.derived.get(name)

@@ -86,13 +86,16 @@ def _any_covers(olds: Sequence[Any], new: Any, then: Mapping[Slot, Any], depth: 
     return new in olds or any(covers(old, new, then, depth) for old in olds)
 
 
-def acts_alike(old: Any, new: Any, path: Path, graphs_matter: bool) -> bool:
-    """Whether code does just the same with either. It is stricter than `covers` both ways."""
+def acts_alike(old: Any, new: Any, path: Path, is_exact: bool) -> bool:
+    """Whether code does just the same with either. It is stricter than `covers` both ways.
+
+    Unless `is_exact`, tensors may differ in identity and in their links to the graph.
+    """
     first, *others = *leaves(old), *leaves(new)
     if type(first) is Unknown and any(_is_about(atom, first) for atom in path):
         return False
-    conduct = _conduct(first, graphs_matter)
-    return conduct is not None and all(_conduct(one, graphs_matter) == conduct for one in others)
+    conduct = _conduct(first, is_exact)
+    return conduct is not None and all(_conduct(one, is_exact) == conduct for one in others)
 
 
 def _is_about(atom: Atom, symbol: Unknown) -> bool:
@@ -102,7 +105,7 @@ def _is_about(atom: Atom, symbol: Unknown) -> bool:
     return subject is symbol
 
 
-def _conduct(value: Any, graphs_matter: bool) -> object:
+def _conduct(value: Any, is_exact: bool) -> object:
     """All that decides what code does with a value. None if that cannot be told."""
     if type(value) is Const:
         return value
@@ -111,10 +114,9 @@ def _conduct(value: Any, graphs_matter: bool) -> object:
     if type(value) is Unknown:
         if value.slots or value.dotted or value.free or value.cut:
             return None
-        inner = _conduct(value.shadow, graphs_matter) if value.shadow else ()
+        inner = _conduct(value.shadow, is_exact) if value.shadow else ()
         return None if inner is None else (value.kind, value.type_name, value.rank, inner)
-    # Each pass may link a tensor to more of the graph.
-    if type(value) is not Tensor or graphs_matter:
+    if type(value) is not Tensor or is_exact:
         return None
     facts = {(*_known(one), one.cut is None) for one in leaves(value.slots[FACTS])}
     return facts if len(facts) == 1 else None

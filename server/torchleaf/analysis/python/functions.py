@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable
-from functools import partial
 
 from torchleaf.analysis.core import outline
 from torchleaf.analysis.core.calls import Call
-from torchleaf.analysis.core.choices import Choice
+from torchleaf.analysis.core.choices import Choice, leaves
 from torchleaf.analysis.core.dispatch import caller, expression, getter, statement
 from torchleaf.analysis.core.escape import Reach, escape, forget_modes
+from torchleaf.analysis.core.facts import is_tensor, shadow
 from torchleaf.analysis.core.machine import EXIT, RESULT, Frame, Machine
 from torchleaf.analysis.core.places import FunctionNode, Site
 from torchleaf.analysis.core.tensors import Tensor
@@ -94,7 +94,9 @@ def decorated(m: Machine, value: Value, decorators: list[ast.expr]) -> Value:
         decorator = m.eval(node)
         m.node = node
         if not (isinstance(decorator, Function) and returns_its_argument(decorator)):
+            saved, m.decorating = m.decorating, value
             value = m.apply(decorator, value)
+            m.decorating = saved
     return value
 
 
@@ -170,12 +172,12 @@ def invoke(
     if only_registers(function, call):
         return call.args[0]
     if _is_abstract(node) or (on_yield is None and is_beside_the_point(function, call)):
-        return _left_out(function, call, Reach.FOREIGN)
+        return _as_tensors(m, function, unfollowed(function, call))
     is_spent = m.budget <= 0 or budgets.is_too_long(m, function)
     if is_spent or m.frame.depth >= _DEEPEST_CALL or _recurses_blindly(function, call):
         if m.reached:
             m.cut_short.add(node)
-        return _left_out(function, call, Reach.ANYTHING)
+        return _as_tensors(m, function, unfollowed(function, call, Reach.ANYTHING))
     # A context manager's call spans the block of its `with`.
     kept = budgets.before_call(function, call) if on_yield is None else 0
     if m.reached:
@@ -192,7 +194,8 @@ def invoke(
         result = _generate(m, node, on_yield)
     else:
         m.run(node.body)
-        result = _returned(m, partial(typed, m, annotation=node.returns, scope=function.scope))
+        result = typed(m, _returned(m), node.returns, function.scope)
+        result = _as_tensors(m, function, result) if type(result) is Choice else result
     m.frame, m.node = outer, at
     note_yield(function, call, result, budget - m.budget, m.work - work)
     if on_yield is None:
@@ -202,16 +205,23 @@ def invoke(
     return result
 
 
-def _left_out(function: Function, call: Call, reach: Reach) -> Value:
-    result = unfollowed(function, call, reach)
-    if not isinstance(function.node, ast.FunctionDef):
-        return result
-    return typed(call.m, result, function.node.returns, function.scope)
+def _as_tensors(m: Machine, function: Function, result: Value) -> Value:
+    """Trusts a promise to return a tensor. `-> float` is too often said of one to be trusted."""
+
+    def tensor(one: Value) -> Value:
+        return shadow(m, one) if type(one) is Unknown and not (one.kind or one.dotted) else one
+
+    returns = getattr(function.node, "returns", None)
+    if Unknown in map(type, leaves(result)) and is_tensor(
+        typed(m, m.unknown(), returns, function.scope)
+    ):
+        result = m.lift(tensor, result)
+    return result
 
 
-def _returned(m: Machine, annotated: Callable[[Value], Value]) -> Value:
+def _returned(m: Machine) -> Value:
     def value(exit: str | None, result: Value) -> Value:
-        return NONE if exit is None else annotated(m.unknown() if result is MISSING else result)
+        return NONE if exit is None else m.unknown() if result is MISSING else result
 
     result: Value = m.lift(value, m.frame.slots[EXIT], m.frame.slots.get(RESULT, MISSING))
     m.after_join()

@@ -1,4 +1,4 @@
-"""Which names one pass of a loop may hand on to the next, or to the code after the loop.
+"""Which names one pass of a loop may hand on to the next.
 
 It goes by the text, so a word in a string or a comment counts as a read, which is safe.
 """
@@ -11,7 +11,6 @@ from collections.abc import Sequence
 from typing import TypeAlias
 
 from torchleaf.analysis.core import outline
-from torchleaf.analysis.core.places import Site
 from torchleaf.analysis.core.values import Scope
 from torchleaf.source.text import Source
 
@@ -42,17 +41,6 @@ def ignores_item(source: Source, loop: ast.For | ast.AsyncFor) -> bool:
         name = loop.target.id if isinstance(loop.target, ast.Name) else ""
         answers["ignores"] = _NAME.findall(outline.text_of(source, loop)).count(name) == 1
     return bool(answers["ignores"])
-
-
-def is_named_after(site: Site, loop: Loop, name: str) -> bool:
-    """Whether the rest of the loop's function or file mentions a name."""
-    source, function = site.source, site.function
-    answers = outline.remembered(function or source.parsed.tree)
-    if "last mentions" not in answers:
-        start, end = source.span(function)[1:] if function else (0, len(source.text))
-        found = _NAME.finditer(source.text, start, end)
-        answers["last mentions"] = {match[0]: match.start() for match in found}
-    return bool(answers["last mentions"].get(name, 0) >= source.span(loop).end)
 
 
 def is_captured(source: Source, scope: Scope, name: str) -> bool:

@@ -19,6 +19,7 @@ from torchleaf.analysis.core.machine import Machine
 from torchleaf.analysis.core.tensors import Tensor
 from torchleaf.analysis.core.values import (
     Const,
+    Instance,
     Items,
     List,
     Stream,
@@ -31,7 +32,7 @@ from torchleaf.analysis.python.assignments import Inline, assign
 from torchleaf.analysis.python.blocks import Narrowing, glance, resume, running, skip
 from torchleaf.analysis.python.dicts import dict_of
 from torchleaf.analysis.python.liveness import Loop, ignores_item
-from torchleaf.analysis.python.passes import Passes
+from torchleaf.analysis.python.passes import Passes, only_computes
 from torchleaf.analysis.python.relevance import is_idle_loop
 from torchleaf.analysis.python.sequences import stream_of
 from torchleaf.analysis.python.truth import truth
@@ -77,7 +78,7 @@ def _pared(m: Machine, stream: Stream) -> Stream:
     if stream.endless and m.general:
         # The passes that show a bug have been run with the outer loop's first ones.
         return replace(stream, samples=min(stream.sure, 1), sure=min(stream.sure, 1))
-    if stream.endless and not stream.sure and _is_building(m) and m.frame.building():
+    if stream.endless and not stream.sure and _is_building(m) and only_computes(m):
         # Which layer of a stack this is changes its sizes, and seldom anything else.
         return _uncounted(stream)
     return stream
@@ -136,7 +137,8 @@ class _Run:
             passes.once(
                 partial(self.visit, done), done > stream.sure or is_last, done > stream.sure
             )
-            if done == 0 and self.has_one_kind() and passes.would_repeat():
+            is_counted = self.is_numbered and passes.counted
+            if done == 0 and not is_counted and self.has_one_kind() and passes.would_repeat():
                 if self.is_numbered or stream.sure:
                     return 1
                 passes.repeat()
@@ -285,7 +287,12 @@ def _comprehension(m: Machine, node: Comprehension) -> Value:
         if (stream.endless and not stream.exact) or m.budget <= 0:
             # A comprehension seldom carries state, so one general pass does.
             stream = replace(stream, samples=0, sure=0, exact=False)
+        before = len(items.values)
         loop(m, stream, lambda item: filtered(clause, item, depth))
+        is_one_module = [type(one) for one in items.values[before:]] == [Instance]
+        if is_one_module and not stream.samples and not only_computes(m):
+            # One sample would pass for the very item, at whichever index it is looked for.
+            loop(m, stream, lambda item: filtered(clause, item, depth))
 
     def filtered(clause: ast.comprehension, item: Value, depth: int) -> None:
         assign(m, clause.target, item)

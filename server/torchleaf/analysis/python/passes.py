@@ -9,10 +9,11 @@ from typing import Any
 from torchleaf.analysis.core import outline
 from torchleaf.analysis.core.choices import Atom, leaves, prune
 from torchleaf.analysis.core.escape import Reach, escape
+from torchleaf.analysis.core.joins import kind_of
 from torchleaf.analysis.core.machine import Machine
 from torchleaf.analysis.core.state import Side, Slot
 from torchleaf.analysis.core.tensors import FREED, WRITTEN, Tensor
-from torchleaf.analysis.core.values import MISSING, Const, Instance, List, Obj, Scope, Value
+from torchleaf.analysis.core.values import MISSING, Const, List, Obj, Scope, Value
 from torchleaf.analysis.core.widening import (
     acts_alike,
     covers,
@@ -27,6 +28,15 @@ from torchleaf.analysis.python.blocks import Narrowing, resume, running
 from torchleaf.analysis.python.liveness import Loop
 
 _MOST_GENERAL_PASSES = 5
+
+
+def only_computes(m: Machine) -> bool:
+    """Whether this is a library's code that trains nothing, and sets no flag and picks no GPU.
+
+    There it does not matter how the graph is linked, or which of several like objects one is.
+    """
+    sources = m.source, m.frame.site.source
+    return m.entered > 0 and not any(map(outline.mentions_training, sources))
 
 
 class Passes(Narrowing):
@@ -47,6 +57,8 @@ class Passes(Narrowing):
         self.habits: set[Hashable] = set()
         """What the last pass did to the tensors that the one before it had made."""
         self._is_general = False
+        self._has_exits = False
+        """Whether a path has left in the middle of a pass, with what the one before had stored."""
         self._first_look = List.next_look()
 
     def once(self, action: Callable[[], None], widen: bool, optional: bool = False) -> None:
@@ -64,6 +76,7 @@ class Passes(Narrowing):
             self.going = False
             return
         self.before = m.keep(point)
+        self._has_exits |= running(m) is not True
         self.going = self.only_running()
         self.counted = m.numbers_tested > tested
         self.changed = True
@@ -93,21 +106,19 @@ class Passes(Narrowing):
     def would_repeat(self) -> bool:
         """Whether a second pass, given a like item, would do just what the first one did."""
         m = self.m
-        has_gradients = not m.entered or outline.mentions_gradients(m.source)
-        if not self.going or (has_gradients and m.unseen_backward >= self.started):
+        is_exact = not only_computes(m)
+        if not self.going or (is_exact and m.unseen_backward >= self.started):
             return False
-        has_grown = is_named_later = False
         for obj, key, old, new in self._changes():
             if self._is_only_added_to(obj):
-                has_grown = True
+                # One sample would pass for the very item, at whichever index it is looked for.
+                if is_exact and any(map(_has_identity, new.values[len(old.values) :])):
+                    return False
             elif self._is_target(obj, key) or (self._is_dead(obj, key) and old not in leaves(new)):
-                is_named_later = is_named_later or self._is_named_later(key, new)
-            elif key in (WRITTEN, FREED) or not acts_alike(old, new, m.path, has_gradients):
+                continue
+            elif key in (WRITTEN, FREED) or not acts_alike(old, new, m.path, is_exact):
                 return False
-            elif isinstance(obj, Scope):
-                is_named_later = is_named_later or self._is_named_later(key, new)
-        # One sample would stand for all the items, and that name for the last one alone.
-        return not (has_grown and is_named_later)
+        return True
 
     def repeat(self) -> None:
         """Allows for any number of passes like the last, without running them."""
@@ -148,7 +159,7 @@ class Passes(Narrowing):
         return not is_blank(old) and not covers(old, new, self.before)
 
     def _is_only_added_to(self, obj: Obj) -> bool:
-        return type(obj) is List and obj.last_look < self._first_look
+        return type(obj) is List and obj.last_look < self._first_look and not self._has_exits
 
     def _is_target(self, obj: Obj, key: Hashable) -> bool:
         if self.loop is None:
@@ -158,18 +169,11 @@ class Passes(Narrowing):
     def _is_dead(self, obj: Obj, key: Hashable) -> bool:
         """Whether it is a variable that each pass assigns before it reads it."""
         frame = self.m.frame
-        if obj is not frame.scope or self.loop is None:
+        if obj is not frame.scope or self.loop is None or self._has_exits:
             return False
         source, name = frame.site.source, str(key)
         is_carried = name in liveness.carried_names(source, self.loop)
         return not is_carried and not liveness.is_captured(source, frame.scope, name)
-
-    def _is_named_later(self, key: Hashable, value: Value) -> bool:
-        if self.loop is None or not any(
-            isinstance(one, (Tensor, Instance)) for one in leaves(value)
-        ):
-            return False
-        return liveness.is_named_after(self.m.frame.site, self.loop, str(key))
 
     def _forget(self) -> None:
         """Gives up on what has not settled."""
@@ -182,6 +186,10 @@ class Passes(Narrowing):
                 unsettled.append(obj.slots.get(key, MISSING))
                 m.write(obj, key, m.unknown())
         escape(m, unsettled, Reach.ANYTHING)
+
+
+def _has_identity(value: Value) -> bool:
+    return any(kind_of(one) is None for one in leaves(value))
 
 
 def _same_number(old: Const, new: Const) -> bool:

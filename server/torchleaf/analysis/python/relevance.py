@@ -32,7 +32,7 @@ _DEEPEST = 2
 _AT_LENGTH = 150
 _LONGEST_DETOUR = 300
 _BUILDS = re.compile(r"\b[A-Z]\w*(?<!Error)(?<!Dict)\(|\b(?:build|create|make|get|load)_?model")
-_USES = r"\b{0}\(|setattr\(\s*{0}\b|\b{0}\.(?!__doc__)\w+ = "
+_USES = r"\b{0}\(|setattr\(\s*{0}\b|\b{0}\.(?!__doc__)\w+ = |\b{0}\.[^_\W]\w*[.[]"
 _DATA = (Tensor, Device)
 _MAKES_OR_USES = re.compile(
     r"\.(?:grad|backward|cuda|to|detach|numpy|parameters|parse_args)\b|requires_grad|\bnn\.|Variable"
@@ -78,7 +78,9 @@ def returns_its_argument(function: Function) -> bool:
 def only_registers(function: Function, call: Call) -> bool:
     """Whether it is another file's helper of a decorator, which neither runs nor patches code."""
     node, source = function.node, function.source
-    if not call.args or type(call.args[0]) not in (Function, Class) or source is call.m.source:
+    if not call.args or call.args[0] is not call.m.decorating or source is call.m.source:
+        return False
+    if any(isinstance(value, (List, Dict, Instance)) for value in call.values()):
         return False
     answers = outline.remembered(node)
     if "harmless" not in answers:

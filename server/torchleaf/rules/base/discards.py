@@ -20,11 +20,7 @@ def discards(evidence: Evidence) -> Iterator[tuple[Unused, Step, Place, Facts]]:
         node = event.place.node
         if not isinstance(node, ast.Expr):
             continue
-        # On other paths it may change nothing, or the value may be of unknown type.
-        made = (
-            one for one in event.tensor.values() if one.step and _converted(one.step, node.value)
-        )
-        facts, subject = next(made, UNKNOWN_FACTS), node.value
+        facts, subject = _dropped(event, node.value), node.value
         if (step := facts.step) is None:
             continue
         while (inner := facts.step) and (receiver := _converted(inner, subject)):
@@ -32,6 +28,20 @@ def discards(evidence: Evidence) -> Iterator[tuple[Unused, Step, Place, Facts]]:
         is_variable = isinstance(subject, ast.Name | ast.Attribute | ast.Subscript)
         if is_variable and not (_is_displayed(event) or _is_timed(event)):
             yield event, step, event.place.at(subject), facts
+
+
+def _dropped(event: Unused, call: ast.expr) -> Facts:
+    """The tensor that the call makes, on a path that counts."""
+
+    def is_made(facts: Facts) -> bool:
+        return facts.step is not None and _converted(facts.step, call) is not None
+
+    options = event.tensor.values()
+    # A module moves in place. Among tensors alone, it is enough that one path drops a copy.
+    if all(one.tensor for one in options):
+        return next(filter(is_made, options), UNKNOWN_FACTS)
+    hit = event.tensor.find(is_made)
+    return hit.value if hit else UNKNOWN_FACTS
 
 
 def loop_discards(evidence: Evidence) -> Iterator[tuple[Assigned, Step, Facts]]:
