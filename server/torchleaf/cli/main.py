@@ -72,6 +72,7 @@ def _dispatch(arguments: list[str]) -> int:
     take_over()
     parser = _Parser(f"torchleaf {name}", description=f"{COMMANDS[name]}.", allow_abbrev=False)
     status: int = command.run(parser, arguments[1:])
+    take_over()  # Or Python would spend seconds on freeing what is left, as it ends.
     return status
 
 

@@ -60,6 +60,7 @@ def serve() -> None:
         while True:
             replies.write(pickle.dumps(checker(pickle.load(requests))))
             replies.flush()
+    take_over()  # Nothing needs to be freed any more.
 
 
 class _Worker:
