@@ -192,3 +192,18 @@ def test_function_that_another_file_stores_is_still_called(check):
         "add_hook(lambda: w.requires_grad_(), hooks)\nhooks[0]()\nw.sum().backward()\n"
     )
     assert places(check({"tools.py": tools, "main.py": main})) == []
+
+
+@pytest.mark.parametrize(
+    ("imported", "end"),
+    [("build", "if __name__ == '__main__':\n    launch(run)\n"), ("build_and_fit as build", "")],
+)
+def test_training_code_follows_other_files_at_length(check, imported, end):
+    body = "    x = torch.tanh(x) * torch.ones(3)\n" * 100
+    long = (
+        f"import torch\ndef build():\n    x = torch.ones(3, requires_grad=True)\n{body}    return last(x)\n"
+        "def last(x):\n    return torch.relu(x)\n"
+        "def build_and_fit():\n    torch.ones(1, requires_grad=True).backward()\n    return build()\n"
+    )
+    main = f"import torch\nfrom long import {imported}\ndef run():\n    build().numpy()\n{end}"
+    assert places(check({"long.py": long, "main.py": main})) == [("numpy-conversion", "main.py", 4)]

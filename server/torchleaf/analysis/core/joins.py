@@ -176,7 +176,7 @@ def blur_facts(options: Sequence[Facts]) -> Facts:
         # Whether it records a graph depends on whether it is an inference tensor.
         fields[_REQUIRES_GRAD] = None
     fields[_STEP] = fields[_STEP] or _blur_steps(options)
-    for position in (_GPU_ONLY, _PRESUMED):
+    for position in (_GPU_ONLY, _PRESUMED):  # These hold if they do for any option.
         fields[position] = fields[position] is not False
     return Facts._make(fields)
 

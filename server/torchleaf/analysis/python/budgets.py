@@ -1,8 +1,8 @@
 """How the steps of an entry point are shared out, so that they go to the file's own code first.
 
-Code that nothing calls gets a small part of its budget at first, and more for each function of the
-file that it is the first to call. It gets all as soon as it deals with gradients, whose mistakes
-may lie many calls apart.
+A library's code that nothing calls gets a small part of its budget at first, and more for each
+function of the file that it is the first to call. It gets all as soon as it deals with gradients,
+whose mistakes may lie many calls apart.
 """
 
 from __future__ import annotations
@@ -43,6 +43,8 @@ def lines_of(node: Node) -> int:
 
 def hold_back(m: Machine, node: Node) -> None:
     """At the start of an entry point that nothing calls."""
+    if "__main__" in m.source.text:
+        return  # A script, whose `main` may be behind a decorator that is not followed.
     m.reserve = max(0, m.budget - _ADVANCE.of(lines_of(node)))
     m.budget -= m.reserve
 
@@ -61,10 +63,11 @@ def before_call(function: Function, call: Call) -> int:
     m, node = call.m, function.node
     if m.reserve is None or not m.reached:
         return 0
+    if _uses_gradients(function):
+        release(m)
+        return 0
     if function.source is m.source:
-        if _uses_gradients(function):
-            release(m)
-        elif node not in m.called:
+        if node not in m.called:
             earned = min(m.reserve, _FOR_NEW_CODE.of(lines_of(node)))
             m.budget, m.reserve = m.budget + earned, m.reserve - earned
         return 0

@@ -1,36 +1,33 @@
-"""Loops and comprehensions.
+"""`for` and `while`.
 
-Short loops unroll. Others run twice, since many bugs show on the second pass; then what still
-changes is made unknown, and general passes run until the state stands for any number of them.
+Short loops unroll. Others run twice, since many bugs show on the second pass, unless it could only
+repeat the first. Then what still changes is made unknown, and general passes run until the state
+stands for any number of them.
 """
 
 from __future__ import annotations
 
 import ast
 from collections.abc import Callable, Hashable
-from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 
 from torchleaf.analysis.core import outline
 from torchleaf.analysis.core.choices import Atom, Choice, Tree, leaves
-from torchleaf.analysis.core.dispatch import expression, statement
+from torchleaf.analysis.core.dispatch import statement
 from torchleaf.analysis.core.machine import Machine
 from torchleaf.analysis.core.tensors import Tensor
 from torchleaf.analysis.core.values import (
     Const,
-    Instance,
     Items,
     List,
     Stream,
     Tuple,
     Unknown,
     Value,
-    pair,
 )
-from torchleaf.analysis.python.assignments import Inline, assign
+from torchleaf.analysis.python.assignments import assign
 from torchleaf.analysis.python.blocks import Narrowing, glance, resume, running, skip
-from torchleaf.analysis.python.dicts import dict_of
 from torchleaf.analysis.python.liveness import Loop, ignores_item
 from torchleaf.analysis.python.passes import Passes, only_computes
 from torchleaf.analysis.python.relevance import is_idle_loop
@@ -252,64 +249,3 @@ def _while(m: Machine, node: ast.While) -> None:
         m.dead = True  # Only the paths that broke out get past the loop.
     passes.end()
     _finish(m, node)
-
-
-def _without_repeats(items: Items) -> Items:
-    samples = dict.fromkeys(items.values[items.sure :])
-    return items._replace(values=(*items.values[: items.sure], *samples))
-
-
-Comprehension = ast.ListComp | ast.SetComp | ast.GeneratorExp | ast.DictComp
-
-
-@expression(ast.ListComp, ast.SetComp, ast.GeneratorExp, ast.DictComp)
-def _comprehension(m: Machine, node: Comprehension) -> Value:
-    items = Items.of(())
-
-    def add(more: Items) -> None:
-        nonlocal items
-        items = items.then(more)
-        m.budget -= len(items.values) // 64
-
-    def level(depth: int) -> None:
-        if depth == len(node.generators):
-            if isinstance(node, ast.DictComp):
-                add(Items.of([pair(m.eval(node.key), m.eval(node.value))]))
-            else:
-                add(Items.of([m.eval(node.elt)]))
-            return
-        clause = node.generators[depth]
-        iterable = m.eval(clause.iter)
-        m.node = clause.iter
-        stream = m.iterate(iterable)
-        if not stream.exact or stream.sure < stream.samples or m.budget <= 0:
-            add(Items.some(()))
-        if (stream.endless and not stream.exact) or m.budget <= 0:
-            # A comprehension seldom carries state, so one general pass does.
-            stream = replace(stream, samples=0, sure=0, exact=False)
-        before = len(items.values)
-        loop(m, stream, lambda item: filtered(clause, item, depth))
-        is_one_module = [type(one) for one in items.values[before:]] == [Instance]
-        if is_one_module and not stream.samples and not only_computes(m):
-            # One sample would pass for the very item, at whichever index it is looked for.
-            loop(m, stream, lambda item: filtered(clause, item, depth))
-
-    def filtered(clause: ast.comprehension, item: Value, depth: int) -> None:
-        assign(m, clause.target, item)
-        paths = Narrowing(m)
-        if all(paths.only_if(truth(m, m.eval(test))) for test in clause.ifs):
-            if paths.opened or m.budget <= 0:
-                add(Items.some(()))
-            level(depth + 1)
-        paths.end()
-
-    frame = m.frame
-    outer = frame.scope
-    frame.scope = Inline(m.birth, outer)
-    with m.ahead_of_time() if isinstance(node, ast.GeneratorExp) else nullcontext():
-        level(0)
-    frame.scope = outer
-    if isinstance(node, ast.DictComp):
-        return dict_of(m, items)
-    items = items if items.exact else _without_repeats(items)
-    return m.new_list(Items.some(items.values) if isinstance(node, ast.SetComp) else items)
