@@ -13,7 +13,7 @@ import tempfile
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
-from statistics import median
+from statistics import fmean
 
 from benchmarks import inputs
 from benchmarks.measures import TORCHLEAF, cost_of, verdict
@@ -32,13 +32,23 @@ def _many_files(package: Path, folder: Path, copies: int) -> None:
         shutil.copytree(package, folder / f"copy{copy}" / package.name)
 
 
-def _cost(fill: Callable[[Path, int], None], copies: int) -> tuple[float, float]:
+def _cost(folder: Path) -> tuple[float, float]:
     """Seconds and megabytes."""
-    command = [*TORCHLEAF, "check", "--jobs", "1", "--output-format", "json"]
-    with tempfile.TemporaryDirectory() as folder:
-        fill(Path(folder), copies)
-        costs = [cost_of(command, Path(folder)) for _ in range(_ROUNDS)]
-    return median(one.cpu for one in costs), median(one.megabytes for one in costs)
+    cost = cost_of([*TORCHLEAF, "check", "--jobs", "1", "--output-format", "json"], folder)
+    return cost.cpu, cost.megabytes
+
+
+def _costs(fill: Callable[[Path, int], None]) -> list[tuple[float, ...]]:
+    """The means for no, one and ten copies. They take turns, so that load falls on all alike."""
+    runs: dict[int, list[tuple[float, float]]] = {0: [], 1: [], 10: []}
+    with tempfile.TemporaryDirectory() as name:
+        for copies in runs:
+            (folder := Path(name, str(copies))).mkdir()
+            (folder / "empty.py").touch()
+            fill(folder, copies)
+        for copies in (0, 1, 0, 1, 10) * _ROUNDS:
+            runs[copies].append(_cost(Path(name, str(copies))))
+    return [tuple(map(fmean, zip(*costs, strict=True))) for costs in runs.values()]
 
 
 def main(arguments: Sequence[str]) -> bool:
@@ -53,11 +63,9 @@ def main(arguments: Sequence[str]) -> bool:
         "one file, the tests' wrong scripts joined": partial(_one_file, bugs),
         f"many files, {package.name}": partial(_many_files, package),
     }
-    fixed_time, fixed_memory = _cost(partial(_one_file, []), 1)
-    print(f"\nan empty file: {fixed_time:.2f} s, {fixed_memory:.0f} MB")
     met = []
     for title, fill in shapes.items():
-        (time, memory), (ten_time, ten_memory) = _cost(fill, 1), _cost(fill, 10)
+        (fixed_time, fixed_memory), (time, memory), (ten_time, ten_memory) = _costs(fill)
         print(f"{title}: {time:.2f} s, {memory:.0f} MB; ten: {ten_time:.2f} s, {ten_memory:.0f} MB")
         met += [
             verdict("  time", (ten_time - fixed_time) / (time - fixed_time), TARGET),
