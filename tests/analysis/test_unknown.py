@@ -21,6 +21,8 @@ SILENT = {
     "def f(scale):\n    number(scale)\n    (torch.ones(2) * scale).sum().backward()",
     "one of two arguments is flagged": "def f(a, b, c):\n    y = a if c else b\n    a.requires_grad_(False)\n"
     "    y.requires_grad_(True)\n    (torch.ones(2) * a).sum().backward()",
+    "the default device is not known": "def use(name):\n    torch.set_default_device(name)\n"
+    "def p_value(z):\n    return torch.as_tensor(z).numpy()",
     "a loss read as before torch 0.4": "loss = nn.Linear(3, 1).cuda()(torch.ones(3).cuda()).sum()\nnp.array([loss.data[0]])",
     "a library may run backward": LEAF + "import lib\nlib.fit(w * 2)\nw.grad.zero_()",
     "a library may set the flag": "import lib\nt = torch.ones(3)\nlib.prepare(t)\nt.sum().backward()",

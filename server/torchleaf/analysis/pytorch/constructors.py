@@ -145,12 +145,17 @@ def _as_tensor(call: Call) -> Value:
     if not is_plain or (flagged and not known_truth(m, call.keywords["requires_grad"])):
         escape(m, [data], Reach.ANYTHING)  # It may set the flag on the tensor that it is given.
         return vague_tensor(m)
-    if options["device"] == NONE and (default := m.common_modes.device) != CPU:
-        options["device"] = default or m.unknown()
+    default = m.common_modes.device if options["device"] == NONE else CPU
+    if default not in (None, CPU):
+        options["device"] = default
     if not is_tensor(data):
         escape(m, [data], Reach.LATER)
         data = vague_tensor(m)
-    result = move(m, data, target_of(Call(m, [data], options, name="to")), call.short_name)
+    target = target_of(Call(m, [data], options, name="to"))
+    if default is None:
+        # A symbol would say that the program chose a device, which may be a GPU.
+        target = m.lift(lambda one: one._replace(moves=True, device=None), target)
+    result = move(m, data, target, call.short_name)
     if flagged:
         set_flag(m, result, True, "method")
     return result
