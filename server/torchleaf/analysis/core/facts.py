@@ -107,8 +107,7 @@ def update(m: Machine, tensor: Tensor, change: Callable[..., Facts], *trees: Any
     """Changes a tensor's facts. For tensors that may be the same one, they become unknown."""
     old = tensor.slots[FACTS]
     m.write(tensor, FACTS, m.lift(change, old, *trees))
-    if tensor.may_be or tensor.stand_ins:
-        update_perhaps(m, tensor.doubles(), change, *trees)
+    update_perhaps(m, tensor.doubles(), change, *trees)
     if OWNER in tensor.slots and common(old)[1:_STEP] != common(tensor.slots[FACTS])[1:_STEP]:
         _forget_gradient(m, tensor.slots[OWNER])
 
@@ -197,6 +196,5 @@ def grad_of(m: Machine, facts: Facts) -> Tree[Grad]:
         exposed = (tensor.used or facts.parameter) and (fillable or not grad.is_none)
         return UNKNOWN_GRAD if exposed and m.unseen_backward >= grad.time else grad
 
-    grad: Tree[Grad] = tensor.slots[GRAD]
-    grad = combine(current, [grad], m.path) if isinstance(grad, Choice) else current(grad)
+    grad: Tree[Grad] = combine(current, [tensor.slots[GRAD]], m.path)
     return grad

@@ -13,6 +13,7 @@ from torchleaf.analysis.core.choices import (
     Choice,
     agreed,
     any_of,
+    choose,
     leaves,
     prune,
 )
@@ -50,10 +51,7 @@ def join(state: State, atom: Atom, yes: Any, no: Any) -> Any:
         yes = prune(yes, {atom: True})
     if type(no) is Choice and atom in no.atoms:
         no = prune(no, {atom: False})
-    if yes == no:
-        return yes
-    tree = Choice(atom, yes, no)
-    return tree if tree.size <= MOST_ALTERNATIVES else blur(state, tree.leaves)
+    return limit(state, choose(atom, yes, no))
 
 
 def _join_items(state: State, atom: Atom, yes: Items, no: Items) -> Items:

@@ -230,8 +230,7 @@ class Machine(State):
         return self._split(action, len(self.path), self.supposed, tree)
 
     def _split(self, action: Callable[[Any], Any], known: int, supposed: Path, tree: Any) -> Any:
-        if type(tree) is Choice:
-            tree = prune(tree, self.path)
+        tree = prune(tree, self.path)
         if type(tree) is Choice:
             side = partial(self._split, action, known, supposed)
             return self.fork(tree.atom, True, partial(side, tree.yes), partial(side, tree.no))

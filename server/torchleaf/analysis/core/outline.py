@@ -120,19 +120,24 @@ def is_simple_registration(node: ast.FunctionDef, parameter: str) -> bool:
     return bool(answers["registers"])
 
 
+def mentions(
+    source: Source, pattern: re.Pattern[str], node: ast.stmt | ast.expr | None = None
+) -> bool:
+    """Whether the pattern occurs in the lines of a node, or else in the whole file."""
+    answers = remembered(node or source.parsed.tree)
+    if pattern.pattern not in answers:
+        text = text_of(source, node) if node else source.text
+        answers[pattern.pattern] = pattern.search(text) is not None
+    return bool(answers[pattern.pattern])
+
+
 def is_about_tensors(source: Source) -> bool:
-    answers = remembered(source.parsed.tree)
-    if "tensors" not in answers:
-        answers["tensors"] = _TENSOR_WORDS.search(source.text) is not None
-    return bool(answers["tensors"])
+    return mentions(source, _TENSOR_WORDS)
 
 
 def mentions_training(source: Source) -> bool:
     """Whether the file deals with gradients, their flags, or the choice of a GPU."""
-    answers = remembered(source.parsed.tree)
-    if "training" not in answers:
-        answers["training"] = _TRAINING_WORDS.search(source.text) is not None
-    return bool(answers["training"])
+    return mentions(source, _TRAINING_WORDS)
 
 
 def own_nodes(roots: Iterable[ast.AST]) -> list[ast.AST]:

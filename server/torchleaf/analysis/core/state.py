@@ -204,8 +204,7 @@ class State:
         self, condition: Tree[bool], then: Callable[[], Any], otherwise: Callable[[], Any]
     ) -> Any:
         """Runs the sides that can occur, and joins their effects and their results."""
-        if type(condition) is Choice:
-            condition = prune(condition, self.path)
+        condition = prune(condition, self.path)
         if not isinstance(condition, Choice):
             return then() if condition else otherwise()
         return self.fork(*self.atom_for(condition), then, otherwise)
@@ -219,7 +218,7 @@ class State:
         mark = len(log)
         self._floor, self.path = self.tick(), assume(path, atom, outcome)
         first = then()
-        writes = self._undo(mark) if len(log) > mark else {}
+        writes = self._undo(mark)
         first_path, self.path = self.path, assume(path, atom, not outcome)
         if self.dead:
             self._floor, self.dead = floor, False
@@ -236,8 +235,7 @@ class State:
         if first is second:
             return first
         result = join(self, atom, first, second) if outcome else join(self, atom, second, first)
-        if self.lost:
-            self.after_join()
+        self.after_join()
         return result
 
     @contextmanager

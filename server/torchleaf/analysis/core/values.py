@@ -206,6 +206,12 @@ class Dict(Obj):
         self.default = default  # The factory of a defaultdict.
         self.symbols: dict[Unknown, None] = {}  # Those that have been keys, on any path.
 
+    def empty_copy(self, born: int) -> Dict:
+        """One that this one's slots can be copied into."""
+        copy = Dict(born, self.default)
+        copy.symbols.update(self.symbols)
+        return copy
+
 
 @dataclass(slots=True, unsafe_hash=True)
 class Slice(Value):

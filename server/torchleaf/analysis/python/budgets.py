@@ -34,6 +34,7 @@ _FOR_NEW_CODE = Budget(0, 40)
 _DETOUR, _TELLING_DETOUR = 600, 3000
 """For one call into another file: without, and with, a tensor of which something is known."""
 _LONG_CALL = 400
+_RUNS_AS_SCRIPT = re.compile("__main__")
 _USES_GRADIENTS = re.compile(r"backward\(|\.grad\b|grad\((?<!_grad\()|\.step\(")
 
 
@@ -43,7 +44,7 @@ def lines_of(node: Node) -> int:
 
 def hold_back(m: Machine, node: Node) -> None:
     """At the start of an entry point that nothing calls."""
-    if "__main__" in m.source.text:
+    if outline.mentions(m.source, _RUNS_AS_SCRIPT):
         return  # A script, whose `main` may be behind a decorator that is not followed.
     m.reserve = max(0, m.budget - _ADVANCE.of(lines_of(node)))
     m.budget -= m.reserve
@@ -63,7 +64,7 @@ def before_call(function: Function, call: Call) -> int:
     m, node = call.m, function.node
     if m.reserve is None or not m.reached:
         return 0
-    if _uses_gradients(function):
+    if outline.mentions(function.source, _USES_GRADIENTS, node):
         release(m)
         return 0
     if function.source is m.source:
@@ -84,14 +85,6 @@ def after_call(m: Machine, function: Function, given: int, kept: int) -> None:
     if m.reserve is not None and m.budget <= 0 and given - m.budget > _LONG_CALL:
         m.endless.add(function.node)
     m.budget += kept
-
-
-def _uses_gradients(function: Function) -> bool:
-    answers = outline.remembered(function.node)
-    if "gradients" not in answers:
-        text = outline.text_of(function.source, function.node)
-        answers["gradients"] = _USES_GRADIENTS.search(text) is not None
-    return bool(answers["gradients"])
 
 
 def _is_telling(m: Machine, value: Value) -> bool:

@@ -33,9 +33,7 @@ def _blank(m: Machine, value: Value) -> Obj | None:
     if isinstance(value, List):
         return List(m.birth, value.items)
     if isinstance(value, Dict):
-        mapping = Dict(m.birth, value.default)
-        mapping.symbols.update(value.symbols)
-        return mapping
+        return value.empty_copy(m.birth)
     if isinstance(value, Instance) and not any(find(m, value.cls.lineage, n) for n in _OWN_WAYS):
         copy = Instance(m.birth, value.cls, value.place)
         copy.stored = dict(value.stored)

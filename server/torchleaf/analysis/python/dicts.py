@@ -255,9 +255,8 @@ def _update(call: Call) -> Value:
 @native("dict.copy")
 def copied(call: Call) -> Value:
     mapping = _receiver(call)
-    copy = Dict(call.m.birth, mapping.default)
+    copy = mapping.empty_copy(call.m.birth)
     copy.slots.update(mapping.slots)
-    copy.symbols.update(mapping.symbols)
     return copy
 
 

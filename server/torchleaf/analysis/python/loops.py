@@ -75,7 +75,7 @@ def _pared(m: Machine, stream: Stream) -> Stream:
     if stream.endless and m.general:
         # The passes that show a bug have been run with the outer loop's first ones.
         return replace(stream, samples=min(stream.sure, 1), sure=min(stream.sure, 1))
-    if stream.endless and not stream.sure and _is_building(m) and only_computes(m):
+    if stream.endless and not stream.sure and only_computes(m) and _is_building(m):
         # Which layer of a stack this is changes its sizes, and seldom anything else.
         return _uncounted(stream)
     return stream

@@ -42,10 +42,7 @@ _MAKES_OR_USES = re.compile(
 
 
 def handles_tensors(source: Source, node: FunctionNode) -> bool:
-    answers = outline.remembered(node)
-    if "handles" not in answers:
-        answers["handles"] = _MAKES_OR_USES.search(outline.text_of(source, node)) is not None
-    return bool(answers["handles"])
+    return outline.mentions(source, _MAKES_OR_USES, node)
 
 
 def is_beside_the_point(function: Function, call: Call) -> bool:

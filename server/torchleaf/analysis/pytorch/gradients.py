@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import partial
 
-from torchleaf.analysis.core.choices import Choice, Tree, combine, leaves
+from torchleaf.analysis.core.choices import Tree, combine, leaves
 from torchleaf.analysis.core.dispatch import native_property
 from torchleaf.analysis.core.events import GradRead, GradState
 from torchleaf.analysis.core.facts import (
@@ -32,17 +32,12 @@ _NEVER_SET = Grad("unset")
 
 
 def grad_state(m: Machine, value: Value) -> Tree[GradState]:
-    facts = facts_of(m, value)
-    if not isinstance(facts, Choice):
-        return _with_grad(m, facts)
-    state: Tree[GradState] = combine(partial(_with_grad, m), [facts], m.path)
+    state: Tree[GradState] = combine(partial(_with_grad, m), [facts_of(m, value)], m.path)
     return state
 
 
 def _with_grad(m: Machine, facts: Facts) -> Tree[GradState]:
     grad = _NEVER_SET if _never_gets_grad(m, facts) else grad_of(m, facts)
-    if not isinstance(grad, Choice):
-        return GradState(facts, grad)
     state: Tree[GradState] = combine(partial(GradState, facts), [grad], m.path)
     return state
 
