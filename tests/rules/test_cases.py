@@ -1,7 +1,10 @@
 """Programs with a bug, their corrected twins, and correct programs that look wrong.
 
-The `# cause` and `# symptom` marks are model-labelled.
+The `# cause` and `# symptom` marks are model-labelled. `expected.tsv` has each bug's rule, and
+its best fix: safe, unsafe or none.
 """
+
+import csv
 
 import pytest
 
@@ -11,6 +14,10 @@ from tests.support import MARKER, PROGRAMS, alarms, fixed, learners
 CASES = PROGRAMS / "cases"
 BUGS = sorted(CASES.glob("*/*.bug.py"))
 CORRECT = sorted(CASES.glob("*/*.ok.py"))
+EXPECTED = {
+    CASES / f"{row['case']}.bug.py": row
+    for row in csv.DictReader((CASES / "expected.tsv").read_text().splitlines(), delimiter="\t")
+}
 
 
 def unmarked(path):
@@ -25,7 +32,9 @@ def name(path):
 def test_bug_is_found_on_a_marked_line(path):
     lines = path.read_text().splitlines()
     marked = {number for number, line in enumerate(lines, 1) if MARKER.search(line)}
-    assert marked & {finding.span.position.line for finding in alarms(unmarked(path))}
+    findings = alarms(unmarked(path))
+    assert marked & {finding.span.position.line for finding in findings}
+    assert {finding.rule for finding in findings} == {EXPECTED[path]["rule"]}
 
 
 @pytest.mark.parametrize("path", CORRECT, ids=name)
@@ -35,18 +44,16 @@ def test_correct_program_is_left_alone(path):
     assert fixed(text, unsafe=True) == text
 
 
-def test_every_fixed_bug_is_cured():
-    cured = []
-    for path in BUGS:
-        before = unmarked(path)
-        after = fixed(before, unsafe=True)
-        if after == before:
-            continue
+@pytest.mark.parametrize("path", BUGS, ids=name)
+def test_bug_has_its_fix_and_is_cured_by_it(path):
+    before = unmarked(path)
+    after = fixed(before, unsafe=True)
+    best = "safe" if fixed(before) != before else "unsafe" if after != before else "none"
+    assert best == EXPECTED[path]["fix"]
+    if after != before:
         twin = path.with_name(path.name.replace(".bug.", ".ok.")).read_text()
         ran = oracle.run(after)
-        assert not oracle.run(before).ok, name(path)
-        assert ran.error is None, name(path)
-        assert learners(ran) == learners(oracle.run(twin)), name(path)
-        assert fixed(after, unsafe=True) == after, name(path)
-        cured.append(path)
-    assert len(cured) >= 0.7 * len(BUGS)
+        assert not oracle.run(before).ok
+        assert ran.error is None
+        assert learners(ran) == learners(oracle.run(twin))
+        assert fixed(after, unsafe=True) == after
