@@ -10,12 +10,12 @@ import json
 import sys
 from pathlib import Path
 
-from torchleaf.ide.hover import explain_bindings
-from torchleaf.ide.report import examine
+from torchleaf.check.report import examine
 from torchleaf.lsp.collector import take_over
 from torchleaf.project.settings import Settings
 from torchleaf.project.workspace import Workspace
 from torchleaf.source.text import Span
+from torchleaf.views.hover import explain_bindings
 
 
 def main(folder: Path) -> None:

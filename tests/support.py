@@ -5,10 +5,10 @@ from pathlib import Path
 from textwrap import dedent
 
 from torchleaf.analysis.resolver import Isolated
-from torchleaf.ide.actions import fix_all
-from torchleaf.ide.report import examine
+from torchleaf.check.report import examine
 from torchleaf.project.settings import Settings
 from torchleaf.source.text import Source
+from torchleaf.views.actions import fix_all
 
 PROGRAMS = Path(__file__).parent / "programs"
 PRELUDE = """\

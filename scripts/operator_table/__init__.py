@@ -1,1 +1,1 @@
-"""Generates `semantics/operators.json` from the installed torch. See docs/operators.md."""
+"""Generates `operators/operators.json` from the installed torch. See docs/operators.md."""

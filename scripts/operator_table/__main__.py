@@ -9,7 +9,7 @@ from scripts.operator_table import build, catalogue, coverage
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description="Regenerate semantics/operators.json from torch.")
+    parser = argparse.ArgumentParser(description="Regenerate operators/operators.json from torch.")
     parser.add_argument("patterns", nargs="*", help="regenerate only these, such as '*.sum'")
     parser.add_argument("--coverage", action="store_true", help="report, and write nothing")
     options = parser.parse_args()

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from scripts.operator_table import catalogue, facts, schemas
-from torchleaf.semantics import table
+from torchleaf.operators import table
 
 
 @contextmanager

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from scripts.operator_table import catalogue
-from torchleaf.semantics import table
-from torchleaf.semantics.operators import is_operator
+from torchleaf.operators import table
+from torchleaf.operators.calls import is_operator
 
 
 def wanted(prefix: str) -> list[str]:

@@ -8,9 +8,9 @@ from itertools import combinations
 
 from scripts.operator_table import catalogue, samples, variations
 from scripts.operator_table.observe import Run, Sample, observe, tensors_in
-from torchleaf.semantics.decisions import answer
-from torchleaf.semantics.outcome import Operand
-from torchleaf.semantics.signatures import Call, Parameter, bind, parse
+from torchleaf.operators.decisions import answer
+from torchleaf.operators.outcome import Operand
+from torchleaf.operators.signatures import Call, Parameter, bind, parse
 
 _MOST_STARTS = 40
 _MOST_VARIED = 20

@@ -11,10 +11,10 @@ from scripts.operator_table.explore import Observation, explore
 from scripts.operator_table.observe import Trial, tensors_in
 from scripts.operator_table.trees import Seen, fit, fit_wholly
 from scripts.operator_table.withheld import is_withheld
-from torchleaf.semantics.decisions import answer
-from torchleaf.semantics.dtypes import is_differentiable
-from torchleaf.semantics.outcome import RESULT
-from torchleaf.semantics.signatures import Parameter, bind, parse
+from torchleaf.operators.decisions import answer
+from torchleaf.operators.dtypes import is_differentiable
+from torchleaf.operators.outcome import RESULT
+from torchleaf.operators.signatures import Parameter, bind, parse
 
 # Python functions whose tuple is as long as the data makes it.
 _RETURN_LISTS = ("split", "meshgrid", "nonzero", "unravel_index", "broadcast_tensors")

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from torchleaf.semantics.outcome import RESULT, Argument, DtypeName, Key, Operand, Several, Vague
-from torchleaf.semantics.signatures import constant
+from torchleaf.operators.outcome import RESULT, Argument, DtypeName, Key, Operand, Several, Vague
+from torchleaf.operators.signatures import constant
 
 
 class Sample(NamedTuple):

@@ -9,10 +9,10 @@ from typing import Any
 from scripts.operator_table.explore import Observation
 from scripts.operator_table.observe import dtype_name
 from scripts.operator_table.trees import Seen, fit, fit_wholly
-from torchleaf.semantics.dtypes import KIND
-from torchleaf.semantics.formulas import CONVERSIONS, FALLBACKS, dtype_by, rank_by
-from torchleaf.semantics.outcome import Constant, Several
-from torchleaf.semantics.signatures import Parameter, possible_tensors
+from torchleaf.operators.dtypes import KIND
+from torchleaf.operators.formulas import CONVERSIONS, FALLBACKS, dtype_by, rank_by
+from torchleaf.operators.outcome import Constant, Several
+from torchleaf.operators.signatures import Parameter, possible_tensors
 
 
 def _tensor_names(seen: Seen, parameters: tuple[Parameter, ...]) -> list[str]:

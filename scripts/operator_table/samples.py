@@ -12,7 +12,7 @@ import torch
 
 from scripts.operator_table.observe import Sample, call, map_tensors, tensors_in
 from scripts.operator_table.written_samples import written_samples
-from torchleaf.semantics.signatures import Parameter, parse
+from torchleaf.operators.signatures import Parameter, parse
 
 _MOST_ELEMENTS = 3000
 _MOST_PER_ENTRY = 200

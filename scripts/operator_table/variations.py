@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 
 from scripts.operator_table.observe import Sample, map_tensors, tensors_in
-from torchleaf.semantics.outcome import Constant, Key
-from torchleaf.semantics.signatures import Call, Parameter
+from torchleaf.operators.outcome import Constant, Key
+from torchleaf.operators.signatures import Call, Parameter
 
 UNCHECKED = tuple(
     f"torch.{name}"

@@ -7,8 +7,8 @@ import pytest
 
 from tests.support import program
 from torchleaf.analysis.core.machine import Machine
-from torchleaf.analysis.entry import run_machine
 from torchleaf.analysis.resolver import Isolated
+from torchleaf.analysis.schedule.entry import run_machine
 from torchleaf.source.text import Source
 
 NET = """

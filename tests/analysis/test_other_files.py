@@ -2,10 +2,10 @@
 
 import pytest
 
-from torchleaf.ide.hover import explain_at, explain_bindings
-from torchleaf.ide.report import examine
+from torchleaf.check.report import examine
 from torchleaf.project.settings import Settings
 from torchleaf.project.workspace import Workspace
+from torchleaf.views.hover import explain_at, explain_bindings
 
 USE = "w.sum().backward()\nprint(w.grad)\n"
 MAKE = "import torch\ndef make():\n    return torch.ones(3, requires_grad=True).cuda()\n"

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support import alarms, program, report
-from torchleaf.ide.hover import explain_bindings
+from torchleaf.views.hover import explain_bindings
 
 LEAF = "w = torch.ones(3, requires_grad=True)\n"
 NET = """

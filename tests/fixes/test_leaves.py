@@ -4,8 +4,8 @@ import pytest
 
 from tests import oracle
 from tests.support import PRELUDE, fixed, program, report
-from torchleaf.ide.actions import fixes_for
 from torchleaf.project.settings import Settings
+from torchleaf.views.actions import fixes_for
 
 USE = "(w * w).sum().backward()\nw.grad.sum()\n"
 SETUP = "n = 4\nt = torch.ones(3)\ng = torch.Generator()\nother = torch.ones(3).double().cuda()\n"

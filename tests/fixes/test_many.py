@@ -2,7 +2,7 @@
 
 from tests.support import program, report
 from torchleaf.fixes import verify
-from torchleaf.ide.actions import fixes_for, fixes_for_each
+from torchleaf.views.actions import fixes_for, fixes_for_each
 
 CURABLE = "a{0} = torch.ones(2, requires_grad=True).to(device)\nprint(a{0}.grad)\n"
 # Assigning the result would put the sum's operands on two devices.

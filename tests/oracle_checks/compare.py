@@ -9,10 +9,10 @@ from pathlib import Path
 from tests import oracle
 from tests.oracle_checks.programs import COMMAND_LINES, Draft
 from torchleaf.analysis.resolver import Isolated
-from torchleaf.ide.hover import explain_bindings
-from torchleaf.ide.report import Report, examine
+from torchleaf.check.report import Report, examine
 from torchleaf.project.settings import Settings
 from torchleaf.source.text import Source
+from torchleaf.views.hover import explain_bindings
 
 FACTS = ("is_leaf", "requires_grad", "device", "dtype")
 _ROOT = str(Path(__file__).parents[2])

@@ -18,7 +18,7 @@ import torch
 from tests.oracle_checks.compare import Verdict, as_draft, command_lines, verdict_on
 from tests.oracle_checks.programs import Draft, draft
 from tests.oracle_checks.recording import record
-from torchleaf.probe.agent import simulation
+from torchleaf.runtime.agent import simulation
 
 
 def judge(one: Draft) -> Verdict:

@@ -9,8 +9,8 @@ import pytest
 
 from tests import oracle
 from tests.oracle_checks.compare import FACTS, report_on
-from torchleaf.analysis import entry
-from torchleaf.ide.hover import explain_bindings
+from torchleaf.analysis.schedule import entry
+from torchleaf.views.hover import explain_bindings
 
 # The slowest take three seconds. This is processor time, which other processes do not use up.
 _SECONDS = 30

@@ -25,7 +25,7 @@ import numpy
 import torch
 import torch._dynamo  # Every optimizer imports it.
 
-from torchleaf.probe.agent import simulation
+from torchleaf.runtime.agent import simulation
 
 FILENAME = "<program>"
 MAX_VALUES = 1024

@@ -12,15 +12,15 @@ from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 
-from torchleaf.ide.report import Report, examine
-from torchleaf.probe.result import Result
-from torchleaf.probe.runner import Runner
-from torchleaf.probe.slicing.slicer import Slice, make_slice
-from torchleaf.probe.slicing.substitutes import parse_input
-from torchleaf.probe.slicing.target import target_at
-from torchleaf.probe.verdict import Options, probe
+from torchleaf.check.report import Report, examine
 from torchleaf.project.settings import Settings
 from torchleaf.project.workspace import Workspace
+from torchleaf.runtime.probe.result import Result
+from torchleaf.runtime.probe.slicing.slicer import Slice, make_slice
+from torchleaf.runtime.probe.slicing.substitutes import parse_input
+from torchleaf.runtime.probe.slicing.target import target_at
+from torchleaf.runtime.probe.verdict import Options, probe
+from torchleaf.runtime.runner import Runner
 
 LOST_LEAF = """\
 import torch

@@ -19,9 +19,9 @@ from tests.probe.probing import (
     pid_in,
     sliced,
 )
-from torchleaf.probe.errors import Cancelled, ProbeError
-from torchleaf.probe.runner import Runner
-from torchleaf.probe.verdict import Options, probe
+from torchleaf.runtime.errors import Cancelled, ProbeError
+from torchleaf.runtime.probe.verdict import Options, probe
+from torchleaf.runtime.runner import Runner
 
 SIMULATED = Options("simulated", PATIENCE)
 

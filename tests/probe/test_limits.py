@@ -17,9 +17,9 @@ from tests.probe.probing import (
     runner,
     sliced,
 )
-from torchleaf.probe.errors import ProbeError
-from torchleaf.probe.runner import Runner
-from torchleaf.probe.verdict import Options, probe
+from torchleaf.runtime.errors import ProbeError
+from torchleaf.runtime.probe.verdict import Options, probe
+from torchleaf.runtime.runner import Runner
 
 
 @pytest.mark.parametrize(

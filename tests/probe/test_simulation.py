@@ -34,7 +34,7 @@ def test_what_is_not_modelled_says_so(code: str) -> None:
 
 def test_installing_again_changes_nothing() -> None:
     ran = oracle.run(
-        "from torchleaf.probe.agent.simulation import install\n"
+        "from torchleaf.runtime.agent.simulation import install\n"
         f"install()\n{START}install(data=False)"
     )
     assert ran.tensors["x"].values == [1, 1, 1, 1]

@@ -6,8 +6,8 @@ from tests import oracle
 from tests.cli.support import notebook
 from tests.probe.probing import LOST_LEAF, leaf_and_grad, probed, report_on, run, slice_at, sliced
 from tests.project.trees import write
-from torchleaf.probe.slicing.slicer import ADDED_BACKWARD
-from torchleaf.probe.slicing.target import target_at
+from torchleaf.runtime.probe.slicing.slicer import ADDED_BACKWARD
+from torchleaf.runtime.probe.slicing.target import target_at
 
 
 def test_a_lost_leaf(tmp_path):

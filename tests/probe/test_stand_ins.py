@@ -3,7 +3,7 @@
 import pytest
 
 from tests.probe.probing import leaf_and_grad, probed, sliced
-from torchleaf.probe.errors import ProbeError
+from torchleaf.runtime.errors import ProbeError
 
 TRAINING = """
     import torch

@@ -9,8 +9,8 @@ import sysconfig
 import pytest
 
 from tests.project.trees import SITE, executable, make_venv, write
-from torchleaf.project.environment import BadPython, find_environment
-from torchleaf.project.packages import Packages
+from torchleaf.project.environments.choice import BadPython, find_environment
+from torchleaf.project.environments.packages import Packages
 from torchleaf.project.workspace import Workspace
 from torchleaf.source.text import Source
 

@@ -38,9 +38,9 @@ def trouble_of(error: Exception, path: str | None = None) -> Trouble:
     """`path` is the file that was being worked on."""
     import traceback
 
-    from torchleaf.probe.errors import ProbeError
-    from torchleaf.project.environment import BadPython
+    from torchleaf.project.environments.choice import BadPython
     from torchleaf.project.settings import SettingsError
+    from torchleaf.runtime.errors import ProbeError
     from torchleaf.source.errors import SourceError
 
     if isinstance(error, FileError):

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
+from torchleaf.check.report import Report, examine
 from torchleaf.cli.errors import FileError, Trouble
-from torchleaf.ide.report import Report, examine
 from torchleaf.project.settings import SettingsLoader
 from torchleaf.project.workspace import Workspace
 from torchleaf.rules.base.catalogue import all_rules

@@ -9,8 +9,8 @@ from torchleaf.analysis.core.facts import common
 from torchleaf.analysis.core.tensors import Facts
 from torchleaf.analysis.pytorch.moves import CASTS
 from torchleaf.fixes.editor import Editor, NotApplicable, argument, method_call
-from torchleaf.semantics.dtypes import NAMES
-from torchleaf.semantics.operators import factory_keywords
+from torchleaf.operators.calls import factory_keywords
+from torchleaf.operators.dtypes import NAMES
 
 # For the others, making the values in another dtype gives other values than casting them does.
 _EXACT_IN_ANY_DTYPE = ("zeros", "ones", "eye", "empty")

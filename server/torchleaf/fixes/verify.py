@@ -10,8 +10,8 @@ from functools import partial
 
 from torchleaf.analysis.core.events import FlagSet
 from torchleaf.analysis.core.tensors import Facts
-from torchleaf.analysis.entry import Analysis, analyse
 from torchleaf.analysis.resolver import Resolver
+from torchleaf.analysis.schedule.entry import Analysis, analyse
 from torchleaf.fixes.anchors import Anchor, Anchors
 from torchleaf.fixes.fix import Fix, apart
 from torchleaf.rules.base.catalogue import all_rules

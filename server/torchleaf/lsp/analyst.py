@@ -10,14 +10,14 @@ from dataclasses import dataclass, field
 from itertools import accumulate, chain
 from typing import Any, TypeVar, cast
 
-from torchleaf.ide.report import Report, examine
+from torchleaf.check.report import Report, examine
 from torchleaf.lsp.collector import Collector
 from torchleaf.lsp.preferences import Preferences
 from torchleaf.lsp.snapshot import Snapshot
 from torchleaf.lsp.summary import Summary, summarise, where
 from torchleaf.lsp.worker import Postponed, Superseded
 from torchleaf.project.disk import canonical
-from torchleaf.project.environment import BadPython
+from torchleaf.project.environments.choice import BadPython
 from torchleaf.project.resolver import ProjectResolver
 from torchleaf.project.settings import Settings
 from torchleaf.project.workspace import Workspace

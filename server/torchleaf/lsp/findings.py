@@ -7,7 +7,7 @@ from collections.abc import Hashable, Iterable
 from lsprotocol import types
 from pygls.uris import from_fs_path
 
-from torchleaf.ide.merging import Claim, mistake_at, settle
+from torchleaf.check.merging import Claim, mistake_at, settle
 from torchleaf.lsp.analyst import Analyst
 from torchleaf.lsp.snapshot import Snapshot, range_of
 from torchleaf.lsp.summary import where

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 from lsprotocol import types
 
-from torchleaf.probe.errors import ProbeError
-from torchleaf.probe.result import BACKENDS
-from torchleaf.probe.runner import parse_launcher
-from torchleaf.probe.slicing.substitutes import Input, parse_input
-from torchleaf.probe.verdict import LARGEST_LIMIT, Options
+from torchleaf.runtime.errors import ProbeError
+from torchleaf.runtime.probe.result import BACKENDS
+from torchleaf.runtime.probe.slicing.substitutes import Input, parse_input
+from torchleaf.runtime.probe.verdict import LARGEST_LIMIT, Options
+from torchleaf.runtime.runner import parse_launcher
 
 
 class Request(NamedTuple):

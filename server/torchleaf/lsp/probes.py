@@ -8,17 +8,17 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
-from torchleaf.ide.report import Report
-from torchleaf.ide.tensors import Sighting, tensor_at
+from torchleaf.check.report import Report
 from torchleaf.lsp.analyst import Analyst
 from torchleaf.lsp.snapshot import Snapshot
-from torchleaf.probe.errors import ProbeError
-from torchleaf.probe.result import Result
-from torchleaf.probe.slicing.slicer import Slice, installed_in, make_slice
-from torchleaf.probe.slicing.substitutes import Input
-from torchleaf.probe.slicing.target import Target, target_at
-from torchleaf.project.environment import Environment
+from torchleaf.project.environments.choice import Environment
+from torchleaf.runtime.errors import ProbeError
+from torchleaf.runtime.probe.result import Result
+from torchleaf.runtime.probe.slicing.slicer import Slice, installed_in, make_slice
+from torchleaf.runtime.probe.slicing.substitutes import Input
+from torchleaf.runtime.probe.slicing.target import Target, target_at
 from torchleaf.source.text import Span
+from torchleaf.views.tensors import Sighting, tensor_at
 
 _KEPT_RESULTS = 20
 _MOST_EQUAL_LINES = 5

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from torchleaf.ide.report import Report, used_comments
+from torchleaf.check.report import Report, used_comments
 from torchleaf.project.disk import canonical
 from torchleaf.rules.base.finding import Finding, Related
 from torchleaf.source.text import Source, Span

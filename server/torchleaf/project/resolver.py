@@ -9,6 +9,7 @@ from collections.abc import Callable
 
 from torchleaf.analysis.resolver import ProjectModule, Typed
 from torchleaf.project.disk import View, canonical, is_inside, upwards
+from torchleaf.project.environments.packages import Packages
 from torchleaf.project.imports import (
     STANDARD_LIBRARY,
     Layout,
@@ -22,7 +23,6 @@ from torchleaf.project.imports import (
 from torchleaf.project.inference import known
 from torchleaf.project.inference.answers import Answers, Asker
 from torchleaf.project.inference.questions import AboutExpression, AboutName, Question
-from torchleaf.project.packages import Packages
 from torchleaf.source.text import Source
 
 _RELATIVE_IMPORT = re.compile(r"^[ \t]*from[ \t]+\.", re.MULTILINE)

@@ -7,10 +7,10 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from torchleaf.project.disk import FOLDER, Disk, Stamp, View, canonical, stamp_of, upwards
-from torchleaf.project.environment import BadPython, Environment, find_environment
+from torchleaf.project.environments.choice import BadPython, Environment, find_environment
+from torchleaf.project.environments.packages import Packages
 from torchleaf.project.imports import Layout, layout_of
 from torchleaf.project.inference.answers import Answers, Asker
-from torchleaf.project.packages import Packages
 from torchleaf.project.resolver import ProjectResolver
 from torchleaf.source.text import Source
 

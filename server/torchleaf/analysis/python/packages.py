@@ -71,10 +71,8 @@ def dotted_name(value: Value | None) -> str | None:
 def known_class(m: Machine, dotted: str) -> Class | None:
     """The class of this name, if the interpreter implements it."""
     if dotted not in m.classes:
-        makers = (package_class.get(root_of(dotted)), package_class.get("*"))
-        m.classes[dotted] = next(
-            (cls for make in makers if make and (cls := make(m, dotted))), None
-        )
+        make = package_class.get(root_of(dotted))
+        m.classes[dotted] = make(m, dotted) if make else None
     return m.classes[dotted]
 
 

@@ -28,7 +28,7 @@ from torchleaf.analysis.python.classes import find
 from torchleaf.analysis.python.dicts import entries
 from torchleaf.analysis.python.packages import dotted_name
 from torchleaf.analysis.python.truth import as_value, condition
-from torchleaf.semantics.operators import tensor_attributes
+from torchleaf.operators.calls import tensor_attributes
 
 _TENSOR_CLASSES = frozenset({"torch.Tensor", "torch.autograd.Variable"})
 _EXACT_TYPES: dict[type, str] = {

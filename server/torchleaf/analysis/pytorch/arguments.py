@@ -9,7 +9,7 @@ from torchleaf.analysis.core.joins import blur_facts, kind_of
 from torchleaf.analysis.core.machine import Machine
 from torchleaf.analysis.core.tensors import NUMBER, UNKNOWN_FACTS, Dtype, Facts, Tensor
 from torchleaf.analysis.core.values import Const, Kind, List, Slice, Stream, Tuple, Unknown, Value
-from torchleaf.semantics.outcome import (
+from torchleaf.operators.outcome import (
     Argument,
     Constant,
     DtypeName,

@@ -17,9 +17,9 @@ from torchleaf.analysis.python.packages import dotted_name
 from torchleaf.analysis.python.symbols import inert
 from torchleaf.analysis.python.truth import known_truth
 from torchleaf.analysis.pytorch.arguments import described, tensors_in
-from torchleaf.semantics import operators
-from torchleaf.semantics.dtypes import KIND
-from torchleaf.semantics.outcome import Result
+from torchleaf.operators import calls as operators
+from torchleaf.operators.dtypes import KIND
+from torchleaf.operators.outcome import Result
 
 _FLOAT_MAKERS = frozenset(
     "zeros ones empty eye identity linspace logspace tri random.rand random.randn "

@@ -19,7 +19,7 @@ from torchleaf.analysis.pytorch.factories import factory_step, flag_of, lost_lin
 from torchleaf.analysis.pytorch.flags import set_flag
 from torchleaf.analysis.pytorch.moves import move, target_of
 from torchleaf.analysis.pytorch.operations import operate, operator
-from torchleaf.semantics.outcome import Several
+from torchleaf.operators.outcome import Several
 
 BUFFER_MARK = "<is buffer>"
 

@@ -13,7 +13,7 @@ from torchleaf.analysis.core.tensors import CPU, Device, Dtype, Modes, off_cpu
 from torchleaf.analysis.core.values import Const, Unknown, Value
 from torchleaf.analysis.python.packages import dotted_name
 from torchleaf.analysis.python.truth import as_value, condition, narrowed
-from torchleaf.semantics.dtypes import NAMES, is_differentiable
+from torchleaf.operators.dtypes import NAMES, is_differentiable
 
 _DEVICE_TEXT = re.compile(r"([a-z]+)(?::(\d{1,3}))?")
 _LEGACY_TYPE = re.compile(

@@ -23,7 +23,7 @@ from torchleaf.analysis.python.truth import truth
 from torchleaf.analysis.pytorch.arguments import operands
 from torchleaf.analysis.pytorch.devices import as_device, as_dtype, settled
 from torchleaf.analysis.pytorch.flow import can_require_grad
-from torchleaf.semantics.outcome import Result
+from torchleaf.operators.outcome import Result
 
 _COPIES_DATA = ("tensor", "new_tensor")
 _IGNORES_DEFAULT_DEVICE = ("normal", "from_file")

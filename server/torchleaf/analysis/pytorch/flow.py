@@ -10,7 +10,7 @@ from torchleaf.analysis.core.facts import common
 from torchleaf.analysis.core.machine import Machine
 from torchleaf.analysis.core.places import Place
 from torchleaf.analysis.core.tensors import Cut, Facts, Input, Modes, Step
-from torchleaf.semantics.dtypes import is_differentiable
+from torchleaf.operators.dtypes import is_differentiable
 
 _MOST_COMBINATIONS = 16
 

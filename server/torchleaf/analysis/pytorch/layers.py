@@ -27,8 +27,8 @@ from torchleaf.analysis.pytorch.devices import as_device, as_dtype, settled
 from torchleaf.analysis.pytorch.module_calls import foreign_forward
 from torchleaf.analysis.pytorch.modules import LAYER, PARAMETER, initialise
 from torchleaf.analysis.pytorch.operations import realise
-from torchleaf.semantics import layers
-from torchleaf.semantics.outcome import Constant, Layer, Member
+from torchleaf.operators import layers
+from torchleaf.operators.outcome import Constant, Layer, Member
 
 
 def layer_class(name: str, module: Class) -> Class:

@@ -28,7 +28,7 @@ from torchleaf.analysis.pytorch.factories import note_numbered
 from torchleaf.analysis.pytorch.flow import Flow, both, can_require_grad, computed, flow_of
 from torchleaf.analysis.pytorch.operations import may_be_same
 from torchleaf.analysis.pytorch.placement import same_device
-from torchleaf.semantics.dtypes import NAMES
+from torchleaf.operators.dtypes import NAMES
 
 CASTS = {
     **{name: NAMES[name] for name in ("float double half bfloat16 long int short bool".split())},

@@ -13,7 +13,7 @@ from torchleaf.analysis.core.tensors import Dtype, Tensor
 from torchleaf.analysis.core.values import MODULE, Class, Const, Instance, Native, Unknown, Value
 from torchleaf.analysis.python.packages import known_class, package_name
 from torchleaf.analysis.python.symbols import inert
-from torchleaf.analysis.pytorch import containers, data, frameworks, optimizers, parallel
+from torchleaf.analysis.pytorch import containers, data, optimizers, parallel, scaling
 from torchleaf.analysis.pytorch.arguments import expose, tensors_in
 from torchleaf.analysis.pytorch.constructors import legacy_constructor
 from torchleaf.analysis.pytorch.devices import legacy_type
@@ -22,9 +22,9 @@ from torchleaf.analysis.pytorch.layers import layer_class
 from torchleaf.analysis.pytorch.operations import operate
 from torchleaf.analysis.pytorch.tensor_members import tensor_method
 from torchleaf.analysis.pytorch.transforms import FUNCTION, function_class
-from torchleaf.semantics.dtypes import NAMES
-from torchleaf.semantics.layers import is_layer
-from torchleaf.semantics.operators import is_operator
+from torchleaf.operators.calls import is_operator
+from torchleaf.operators.dtypes import NAMES
+from torchleaf.operators.layers import is_layer
 
 _ALIASES = [
     (re.compile(pattern), public)
@@ -37,7 +37,7 @@ _ALIASES = [
         (r"torch\.autograd\.(?:variable|function)\.(Variable|Function)", r"torch.autograd.\1"),
         (r"torch\.autograd\.(?:grad_mode\.)?(no_grad|\w*_grad\w*|inference_mode)", r"torch.\1"),
         (r"torch\.utils\.data\.(?:dataloader|dataset)\.([A-Z]\w+)", r"torch.utils.data.\1"),
-        (r"torch\.(?:cuda\.|cpu\.)?(?:amp\.)?(?:grad_scaler\.)?GradScaler", frameworks.SCALER),
+        (r"torch\.(?:cuda\.|cpu\.)?(?:amp\.)?(?:grad_scaler\.)?GradScaler", scaling.SCALER),
         (r"torch\.(?:cuda\.)?amp\.autocast_mode\.autocast", "torch.autocast"),
         (r"torch\.(?:functional\.F|nn\.functional\.torch)", "torch.nn.functional"),
     )
@@ -52,7 +52,7 @@ _MODULES = frozenset(
     }
 )
 _PLAIN_CLASSES = frozenset(
-    {MODULE, optimizers.OPTIMIZER, frameworks.SCALER, data.LOADER, *data.DATASETS}
+    {MODULE, optimizers.OPTIMIZER, scaling.SCALER, data.LOADER, *data.DATASETS}
 )
 _INERT = re.compile(
     r"torch\.(?:backends|cuda|mps|xpu|accelerator|random|profiler|autograd\.profiler|testing|version"

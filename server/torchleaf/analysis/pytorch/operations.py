@@ -19,8 +19,8 @@ from torchleaf.analysis.pytorch.factories import manufacture
 from torchleaf.analysis.pytorch.flow import Flow, both, can_require_grad, computed, flow_of
 from torchleaf.analysis.pytorch.overwriting import overwrite
 from torchleaf.analysis.pytorch.placement import Placement, placement_of
-from torchleaf.semantics import operators
-from torchleaf.semantics.outcome import RESULT, Group, Key, Outcome, Result, Vague
+from torchleaf.operators import calls as operators
+from torchleaf.operators.outcome import RESULT, Group, Key, Outcome, Result, Vague
 
 _KINDS: dict[Vague, Kind] = {Vague.BOOL: "bool", Vague.INT: "int", Vague.FLOAT: "float"}
 

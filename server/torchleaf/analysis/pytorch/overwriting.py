@@ -12,7 +12,7 @@ from torchleaf.analysis.core.machine import Machine
 from torchleaf.analysis.core.tensors import WRITTEN, Facts, Input, Mark, Step, Tensor
 from torchleaf.analysis.core.values import Value
 from torchleaf.analysis.pytorch.flow import Flow, both, can_require_grad, flow_of
-from torchleaf.semantics.outcome import Result
+from torchleaf.operators.outcome import Result
 
 
 def mark_written(m: Machine, tensor: Tensor, time: int) -> None:

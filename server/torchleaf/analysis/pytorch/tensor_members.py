@@ -42,7 +42,7 @@ from torchleaf.analysis.pytorch.flow import can_require_grad
 from torchleaf.analysis.pytorch.gradients import write_grad
 from torchleaf.analysis.pytorch.operations import operate, operator
 from torchleaf.analysis.pytorch.placement import placement_of
-from torchleaf.semantics.operators import is_operator, tensor_attributes
+from torchleaf.operators.calls import is_operator, tensor_attributes
 
 _VIEWS = frozenset({"T", "mT", "H", "mH", "real", "imag"})
 

@@ -6,6 +6,7 @@ import gc
 import os
 from typing import NamedTuple
 
+from torchleaf.check.report import Report, examine, used_comments
 from torchleaf.cli.checking.diagnostics import (
     Diagnostic,
     Mark,
@@ -17,8 +18,6 @@ from torchleaf.cli.checking.diagnostics import (
 )
 from torchleaf.cli.errors import trouble_of
 from torchleaf.fixes.fix import Fix
-from torchleaf.ide.actions import fix_all, fixes_for_each
-from torchleaf.ide.report import Report, examine, used_comments
 from torchleaf.project.disk import canonical, is_inside, real_path
 from torchleaf.project.files import SourceFile, read_bytes, read_file
 from torchleaf.project.settings import SEVERITIES, SettingsLoader
@@ -26,6 +25,7 @@ from torchleaf.project.workspace import Workspace
 from torchleaf.rules.base.catalogue import all_rules
 from torchleaf.rules.base.finding import Finding
 from torchleaf.source.text import Source, Span
+from torchleaf.views.actions import fix_all, fixes_for_each
 
 
 class Job(NamedTuple):

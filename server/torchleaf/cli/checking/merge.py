@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from torchleaf.check.merging import Claim, settle
 from torchleaf.cli.checking.diagnostics import Diagnostic, Mark, Outcome
-from torchleaf.ide.merging import Claim, settle
 
 
 def merge(outcomes: list[Outcome]) -> list[Diagnostic]:

@@ -17,7 +17,7 @@ from torchleaf.cli.checking.summary import describe_fixed, summarise
 from torchleaf.cli.console import Console
 from torchleaf.cli.errors import Trouble, trouble_of
 from torchleaf.cli.options import add_output_format, add_python
-from torchleaf.project.environment import find_environment
+from torchleaf.project.environments.choice import find_environment
 from torchleaf.project.settings import SEVERITIES, SettingsLoader
 from torchleaf.rules.base.catalogue import all_rules
 from torchleaf.source.errors import SourceError

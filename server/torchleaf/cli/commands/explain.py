@@ -6,13 +6,13 @@ import json
 import sys
 from argparse import ArgumentParser
 
+from torchleaf.check.report import Report
 from torchleaf.cli.console import Console
 from torchleaf.cli.options import add_output_format, add_python
 from torchleaf.cli.positions import Target, format_place, parse_target
 from torchleaf.cli.single import observed
 from torchleaf.cli.wrapping import wrap
-from torchleaf.ide.hover import Explanation, explain_at, explain_bindings
-from torchleaf.ide.report import Report
+from torchleaf.views.hover import Explanation, explain_at, explain_bindings
 
 
 def run(parser: ArgumentParser, arguments: list[str]) -> int:

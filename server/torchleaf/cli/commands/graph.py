@@ -11,13 +11,13 @@ from torchleaf.cli.errors import Refusal
 from torchleaf.cli.options import add_output_format, add_python
 from torchleaf.cli.positions import parse_target
 from torchleaf.cli.single import observed
-from torchleaf.ide.graph.building import graph_of
-from torchleaf.ide.graph.json import as_json
-from torchleaf.ide.graph.mermaid import as_mermaid
-from torchleaf.ide.graph.model import Graph
-from torchleaf.ide.graph.svg import as_svg
-from torchleaf.ide.graph.text import ASCII, Style, as_lines
-from torchleaf.probe.slicing.target import target_at
+from torchleaf.runtime.probe.slicing.target import target_at
+from torchleaf.views.graph.building import graph_of
+from torchleaf.views.graph.json import as_json
+from torchleaf.views.graph.mermaid import as_mermaid
+from torchleaf.views.graph.model import Graph
+from torchleaf.views.graph.svg import as_svg
+from torchleaf.views.graph.text import ASCII, Style, as_lines
 
 _STYLES: dict[Style, str] = {
     "strong": "strong",

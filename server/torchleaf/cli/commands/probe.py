@@ -13,16 +13,16 @@ from torchleaf.cli.errors import Refusal
 from torchleaf.cli.options import add_output_format, add_python
 from torchleaf.cli.positions import Target, parse_target
 from torchleaf.cli.single import observed
-from torchleaf.probe.result import BACKENDS, Result
-from torchleaf.probe.runner import Runner, parse_launcher
-from torchleaf.probe.slicing.slicer import Slice, installed_in, make_slice
-from torchleaf.probe.slicing.substitutes import parse_input
-from torchleaf.probe.slicing.target import target_at
-from torchleaf.probe.verdict import LARGEST_LIMIT, Options, probe
-from torchleaf.project.environment import Environment
+from torchleaf.project.environments.choice import Environment
 from torchleaf.project.settings import SettingsLoader
 from torchleaf.project.workspace import Workspace
 from torchleaf.rules.base.catalogue import all_rules
+from torchleaf.runtime.probe.result import BACKENDS, Result
+from torchleaf.runtime.probe.slicing.slicer import Slice, installed_in, make_slice
+from torchleaf.runtime.probe.slicing.substitutes import parse_input
+from torchleaf.runtime.probe.slicing.target import target_at
+from torchleaf.runtime.probe.verdict import LARGEST_LIMIT, Options, probe
+from torchleaf.runtime.runner import Runner, parse_launcher
 
 
 def run(parser: ArgumentParser, arguments: list[str]) -> int:

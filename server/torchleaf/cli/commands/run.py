@@ -5,10 +5,10 @@ from contextlib import closing
 
 from torchleaf.cli.errors import Refusal
 from torchleaf.cli.options import add_python
-from torchleaf.probe.run import run_script
 from torchleaf.project.settings import SettingsLoader
 from torchleaf.project.workspace import Workspace
 from torchleaf.rules.base.catalogue import all_rules
+from torchleaf.runtime.script import run_script
 
 
 def run(parser: ArgumentParser, arguments: list[str]) -> int:

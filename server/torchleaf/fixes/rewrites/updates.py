@@ -7,8 +7,8 @@ import ast
 from torchleaf.fixes.editor import Editor, argument, method_call
 from torchleaf.fixes.fix import Fix
 from torchleaf.fixes.rewrites.table import rewrites
+from torchleaf.operators.calls import is_operator
 from torchleaf.rules.base.cures import CopyInto, FreshLeaf, OutOfPlace, StopRecording, UpdateInPlace
-from torchleaf.semantics.operators import is_operator
 from torchleaf.source.text import Edit
 
 _SIGNS: dict[type, str] = {

@@ -11,9 +11,8 @@ from typing import NamedTuple
 from lsprotocol import types
 from pygls.exceptions import JsonRpcInvalidParams
 
+from torchleaf.check.report import Report
 from torchleaf.fixes.fix import Fix
-from torchleaf.ide.actions import fixes_for, ignore_fix
-from torchleaf.ide.report import Report
 from torchleaf.lsp.analyst import Analyst
 from torchleaf.lsp.edits import workspace_edit
 from torchleaf.lsp.features import fix_all, probe
@@ -24,6 +23,7 @@ from torchleaf.lsp.summary import places, where
 from torchleaf.lsp.worker import Priority
 from torchleaf.rules.base.finding import SEVERITIES, Finding
 from torchleaf.source.text import Span
+from torchleaf.views.actions import fixes_for, ignore_fix
 
 _QUICK_FIX = types.CodeActionKind.QuickFix.value
 

@@ -7,14 +7,14 @@ from dataclasses import replace
 from lsprotocol import types
 from pygls.exceptions import JsonRpcException, JsonRpcInvalidParams
 
-from torchleaf.ide.actions import fix_all
-from torchleaf.ide.report import Report
+from torchleaf.check.report import Report
 from torchleaf.lsp.edits import edits_between, workspace_edit
 from torchleaf.lsp.session import Session
 from torchleaf.lsp.snapshot import Snapshot
 from torchleaf.lsp.worker import Priority
 from torchleaf.rules.base.finding import Finding
 from torchleaf.source.text import Edit
+from torchleaf.views.actions import fix_all
 
 _PART = "source.fixAll.torchleaf"
 _NOTEBOOK = f"notebook.{_PART}"

@@ -7,17 +7,17 @@ from typing import Any
 from lsprotocol import types
 from pygls.exceptions import JsonRpcException, JsonRpcInvalidParams
 
-from torchleaf.ide.graph.building import graph_of
-from torchleaf.ide.graph.json import as_json
-from torchleaf.ide.graph.mermaid import as_mermaid
-from torchleaf.ide.graph.svg import as_svg
-from torchleaf.ide.graph.text import as_lines
 from torchleaf.lsp.findings import location
 from torchleaf.lsp.probe_requests import read_request
 from torchleaf.lsp.session import Session
 from torchleaf.lsp.snapshot import Snapshot
-from torchleaf.probe.errors import ProbeError
-from torchleaf.probe.slicing.target import target_at
+from torchleaf.runtime.errors import ProbeError
+from torchleaf.runtime.probe.slicing.target import target_at
+from torchleaf.views.graph.building import graph_of
+from torchleaf.views.graph.json import as_json
+from torchleaf.views.graph.mermaid import as_mermaid
+from torchleaf.views.graph.svg import as_svg
+from torchleaf.views.graph.text import as_lines
 
 GRAPH = "torchleaf.graph"
 

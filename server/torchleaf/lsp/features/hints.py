@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from lsprotocol import types
 
-from torchleaf.ide.hints import inlay_hints
 from torchleaf.lsp.session import Session
 from torchleaf.lsp.snapshot import Snapshot
+from torchleaf.views.hints import inlay_hints
 
 
 def register(session: Session) -> None:

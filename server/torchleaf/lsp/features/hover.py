@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from lsprotocol import types
 
-from torchleaf.ide.hover import Explanation, explain_at
 from torchleaf.lsp.session import Session
 from torchleaf.lsp.snapshot import Snapshot
+from torchleaf.views.hover import Explanation, explain_at
 
 
 def register(session: Session) -> None:

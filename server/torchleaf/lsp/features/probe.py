@@ -12,21 +12,21 @@ from typing import Any, NamedTuple
 from lsprotocol import types
 from pygls.exceptions import JsonRpcException
 
-from torchleaf.ide.actions import findings_at
-from torchleaf.ide.tensors import tensor_at
 from torchleaf.lsp.probe_requests import Request, read_request
 from torchleaf.lsp.probes import Question, environment_of, question_at, slice_of
 from torchleaf.lsp.session import Session
 from torchleaf.lsp.snapshot import Snapshot
-from torchleaf.probe.errors import Cancelled, ProbeError
-from torchleaf.probe.fixed import compare
-from torchleaf.probe.result import Result
-from torchleaf.probe.runner import Runner
-from torchleaf.probe.slicing.slicer import Slice
-from torchleaf.probe.slicing.target import target_at
-from torchleaf.probe.verdict import probe
-from torchleaf.project.environment import BadPython
+from torchleaf.project.environments.choice import BadPython
+from torchleaf.runtime.errors import Cancelled, ProbeError
+from torchleaf.runtime.probe.fixed import compare
+from torchleaf.runtime.probe.result import Result
+from torchleaf.runtime.probe.slicing.slicer import Slice
+from torchleaf.runtime.probe.slicing.target import target_at
+from torchleaf.runtime.probe.verdict import probe
+from torchleaf.runtime.runner import Runner
 from torchleaf.source.text import Span
+from torchleaf.views.actions import findings_at
+from torchleaf.views.tensors import tensor_at
 
 PROBE, VERIFY_FIX = "torchleaf.probe", "torchleaf.verifyFix"
 Action = types.CodeAction | types.Command

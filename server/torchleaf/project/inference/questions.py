@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from torchleaf.project.environments.packages import Packages
 from torchleaf.project.imports import SearchPath
-from torchleaf.project.packages import Packages
 
 
 class AboutName(NamedTuple):

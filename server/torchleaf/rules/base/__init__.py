@@ -1,1 +1,1 @@
-"""What all rules share. Every module beside this folder is one rule."""
+"""What all rules share. Every module in the folders beside this one is a rule."""

@@ -10,7 +10,7 @@ from torchleaf.analysis.core.choices import Path
 from torchleaf.analysis.core.machine import expects
 from torchleaf.analysis.core.places import Node, Place
 from torchleaf.analysis.core.snapshots import occurs
-from torchleaf.analysis.entry import Analysis
+from torchleaf.analysis.schedule.entry import Analysis
 from torchleaf.rules.base.finding import SEVERITIES, Finding, Label, Mistake, Related
 from torchleaf.rules.base.rule import Evidence, Rule
 from torchleaf.rules.base.wording import condition_note

@@ -18,7 +18,7 @@ from torchleaf.analysis.core.events import (
     OptimizerBuilt,
 )
 from torchleaf.analysis.core.tensors import Facts, Tensor
-from torchleaf.analysis.entry import Analysis
+from torchleaf.analysis.schedule.entry import Analysis
 from torchleaf.rules.base.chains import upstream
 from torchleaf.rules.base.finding import Mistake, Severity
 

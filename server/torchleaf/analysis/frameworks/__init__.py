@@ -1,0 +1,1 @@
+"""What packages that build on torch do. Each is known by name, installed or not."""

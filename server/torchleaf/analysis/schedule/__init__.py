@@ -1,0 +1,1 @@
+"""Which code runs, from what state, and on which budget."""

@@ -1,0 +1,1 @@
+"""The project's Python environment, and what is installed in it."""

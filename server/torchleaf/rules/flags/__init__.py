@@ -1,0 +1,1 @@
+"""Rules about how `requires_grad` is set."""

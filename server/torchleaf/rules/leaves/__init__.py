@@ -1,0 +1,1 @@
+"""Rules about tensors that should be leaves, or should stay so."""

@@ -1,0 +1,65 @@
+"""The same tensor before and after a fix."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from torchleaf.check.report import Report, examine
+from torchleaf.fixes.fix import Fix
+from torchleaf.runtime.errors import ProbeError
+from torchleaf.runtime.probe.slicing.target import Target, statement_at, target_at, target_of
+from torchleaf.source.text import Edit
+from torchleaf.views.actions import findings_at, fixes_for
+from torchleaf.views.tensors import bindings
+
+
+class Comparison(NamedTuple):
+    fix: Fix
+    before: Target
+    report: Report
+    """On the fixed text."""
+    after: Target
+
+
+def compare(report: Report, offset: int, title: str | None = None) -> Comparison:
+    """For the best fix on offer at a position, or the one with this title. Raises ProbeError."""
+    source = report.source
+    statement = statement_at(source, offset)
+    _, start, end = source.span(statement) if statement else (source, offset, offset)
+    for finding in findings_at(report, offset, offset) or findings_at(report, start, end):
+        fix = next((one for one in fixes_for(report, finding) if title in (None, one.title)), None)
+        named = finding.span.start if finding.span.source is source else offset
+        before = target_at(report, named) or target_at(report, offset)
+        if fix is None or before is None:
+            continue
+        fixed = examine(source.edited(fix.edits), report.settings, report.resolver, observe=True)
+        if after := _counterpart(fixed, before, fix.edits):
+            return Comparison(fix, before, fixed, after)
+    raise ProbeError("there is no fix to verify here")
+
+
+def _counterpart(fixed: Report, before: Target, edits: tuple[Edit, ...]) -> Target | None:
+    old = before.sighting
+    offset = _moved(old.span.start, edits)
+    same_place = target_at(fixed, offset)
+    if same_place is not None and same_place.sighting.name == old.name:
+        return same_place
+    # The fix has rewritten the statement, perhaps into several.
+    _, start, end = old.span.source.span(before.statement)
+    start, end = _moved(start, edits), _moved(end, edits, to_end=True)
+    for one in bindings(fixed.analysis):
+        if one.name == old.name and start <= one.span.start < end:
+            return target_of(fixed, one)
+    line = fixed.source.line_number(offset)
+    return same_place or target_at(fixed, fixed.source.line_starts[line - 1], whole_line=True)
+
+
+def _moved(offset: int, edits: tuple[Edit, ...], to_end: bool = False) -> int:
+    """A place inside an edit goes to the start, or the end, of the new text."""
+    shift = 0
+    for edit in sorted(edits):
+        if edit.end <= offset:
+            shift += len(edit.text) - (edit.end - edit.start)
+        elif edit.start < offset:
+            return edit.start + shift + len(edit.text) * to_end
+    return offset + shift

@@ -1,0 +1,254 @@
+"""Which values a slice cannot have: data, checkpoints, missing packages and unknown arguments.
+
+What is computed from an absent value is absent too, until torch gets hold of it. That use says
+what must stand in for it, and from there on the program's own code runs.
+"""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Callable, Collection
+
+from torchleaf.analysis.core.choices import leaves
+from torchleaf.analysis.core.facts import as_tensor
+from torchleaf.analysis.core.values import (
+    NONE,
+    Bound,
+    Class,
+    Const,
+    Dict,
+    Function,
+    Instance,
+    List,
+    Native,
+    Unknown,
+    Value,
+)
+from torchleaf.analysis.python.packages import dotted_name, root_of
+from torchleaf.runtime.probe.tracing import outside
+from torchleaf.runtime.probe.tracing.runs import Run, last_name
+from torchleaf.runtime.probe.tracing.uses import KEEPS_SHAPE, Use, Uses
+
+_MODULE_MEMBERS = frozenset(
+    "parameters named_parameters children named_children modules named_modules eval train "
+    "register_forward_hook register_full_backward_hook".split()
+)
+_TENSOR_MEMBERS = frozenset(
+    "to cuda cpu float double half long clone detach contiguous requires_grad_ requires_grad type "
+    "type_as view permute unsqueeze size shape device dtype grad is_leaf retain_grad backward "
+    "is_cuda pow sum mean flatten t".split()
+)
+_TAKES_ARRAY = re.compile(r"tensor|as_tensor|from_numpy|\w*Tensor")
+FACTORIES = frozenset("rand randn zeros ones empty full eye arange randint linspace".split())
+_TAKES_MODEL = re.compile(r"\w*DataParallel|Sequential|Module(List|Dict)|compile")
+_FRACTION = re.compile(r"lr|learning_rate|p|eps\w*|momentum|\w*(decay|dropout|rate|alpha|std)")
+_PREPARES_DATA = re.compile(r"transform|token|process|augment|scaler", re.IGNORECASE)
+_COMPUTED = (ast.BinOp, ast.UnaryOp, ast.Compare, ast.FormattedValue, ast.JoinedStr)
+_COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+
+
+def is_users(callee: Value) -> bool:
+    """Whether calling it runs the project's own code."""
+    for one in leaves(callee):
+        while isinstance(one, Bound):
+            one = one.function
+        kind = one.cls if isinstance(one, Instance) else one
+        if isinstance(kind, Function) or (isinstance(kind, Class) and kind.node is not None):
+            return True
+        if isinstance(one, Native) and any(isinstance(held, Function) for held in one.holds):
+            return True
+    return False
+
+
+def _is_tensor(value: Value) -> bool:
+    return any(map(as_tensor, leaves(value)))
+
+
+class Absences:
+    def __init__(self, installed: Callable[[str], bool], given: Collection[str]) -> None:
+        self.uses = Uses()
+        self.values: dict[ast.AST, Value] = {}
+        """What each expression and binding was last worth."""
+        self.replaced: dict[ast.AST, list[Value]] = {}
+        """The expressions and bindings that need a stand-in, with their values. See `settle`."""
+        self.entry: Run | None = None
+        """The entry into code that nothing calls, while that runs."""
+        self._marks: list[tuple[Run | None, ast.AST, Value]] = []
+        self.outputs: set[ast.AST] = set()
+        self._installed = installed
+        self._given = given
+        self._absent: dict[int, Value] = {}
+        self._marked: dict[ast.AST, Run | None] = {}
+
+    def settle(self, entries: Collection[Run]) -> None:
+        """Fills `replaced`. What is absent only under other entries is there in the slice."""
+        for entry, node, value in self._marks:
+            if entry is None or entry in entries:
+                self.replaced.setdefault(node, []).append(value)
+
+    def lacks(self, value: Value) -> bool:
+        """Whether it is absent, and no use has yet called for a stand-in."""
+        return any(
+            self.uses.of(one) is None and (id(one) in self._absent or self.is_missing(one))
+            for one in leaves(value)
+        )
+
+    def is_missing(self, value: Value) -> bool:
+        dotted = dotted_name(value)
+        return dotted is not None and not self._installed(root_of(dotted))
+
+    def mark(self, node: ast.AST, value: Value) -> None:
+        self._marks.append((self.entry, node, value))
+        self._marked[node] = self.entry
+        for one in leaves(value):
+            if not isinstance(one, Const):
+                self._absent[id(one)] = one
+
+    def named(self, name: str, value: Value) -> None:
+        """A name tells what an absent value is, where the user has described it."""
+        if name in self._given and self.lacks(value):
+            self.uses.note(value, Use("tensor"))
+
+    def evaluated(self, node: ast.expr, value: Value) -> bool:
+        """Whether the expression is replaced, so that what it read is not needed."""
+        self.values[node] = value
+        if not self._is_replaced(node, value):
+            return False
+        self.mark(node, value)
+        return True
+
+    def _value(self, node: ast.AST) -> Value:
+        return self.values.get(node.value if isinstance(node, ast.Starred) else node, NONE)
+
+    def _is_replaced(self, node: ast.expr, value: Value) -> bool:
+        if isinstance(node, ast.Call):
+            return self._call(node, value)
+        if isinstance(node, ast.Name):
+            return self.is_missing(value)
+        if isinstance(node, (ast.Attribute, ast.Subscript)):
+            return self._part(node)
+        if isinstance(node, _COMPREHENSIONS):
+            return any(self.lacks(self._value(clause.iter)) for clause in node.generators)
+        if not isinstance(node, _COMPUTED):
+            return False
+        operands = [self._value(child) for child in ast.iter_child_nodes(node)]
+        if isinstance(node, ast.BinOp) and isinstance(node.op, ast.MatMult):
+            self.uses.multiplied(operands[0], operands[-1])
+        absent = [one for one in operands if self.lacks(one)]
+        if any(_is_tensor(one) and not self.lacks(one) for one in operands):
+            for one in absent:  # A scalar fits a tensor of any shape, on any device.
+                self.uses.note(one, Use("tensor", ()))
+            return False
+        return bool(absent)
+
+    def _part(self, node: ast.Attribute | ast.Subscript) -> bool:
+        owner, name = self._value(node.value), last_name(node)
+        if dotted_name(owner) is None and name in _MODULE_MEMBERS:
+            self.uses.note(owner, Use("model", sure=True))
+        elif dotted_name(owner) is None and name in _TENSOR_MEMBERS:
+            self.uses.note(owner, Use("tensor"))
+        elif isinstance(node, ast.Subscript) and self.lacks(index := self._value(node.slice)):
+            self.uses.note(index, Use("tensor", (), "int64"))
+        return self.lacks(owner)
+
+    def _call(self, node: ast.Call, result: Value) -> bool:
+        callee, short = self._value(node.func), last_name(node.func)
+        dotted = dotted_name(callee) or ""
+        short = dotted.rpartition(".")[2] or short
+        args = [self._value(one) for one in node.args]
+        keywords = {one.arg or "": self._value(one.value) for one in node.keywords}
+        if is_users(callee):
+            return isinstance(callee, Class) and any(
+                re.fullmatch(r"torch\.utils\.data\.(Iterable)?Dataset", base.name)
+                for base in callee.lineage
+            )
+        if outside.is_output(dotted, short):
+            self.outputs.add(node)
+            return True
+        switched_on = [
+            name for name, one in keywords.items() if not isinstance(one, Const) or one.value
+        ]
+        if outside.is_input(dotted, short, switched_on) or (
+            self.lacks(callee) and outside.makes_model(dotted)
+        ):
+            if outside.makes_model(dotted):
+                self.uses.note(result, Use("model", sure=True))
+            return True
+        if "" in keywords and self.uses.of(callee):
+            self.uses.note(keywords[""], Use("tokens", sure=True))
+        if self._is_applied(node, callee, [*args, *keywords.values()]):
+            return False
+        if self.lacks(callee):
+            return True
+        return self._real_call(node, dotted, short, args, keywords, result)
+
+    def _is_applied(self, node: ast.Call, callee: Value, operands: list[Value]) -> bool:
+        """Whether this gives tensors to a model or function that may need a stand-in."""
+        is_part = self._marked.get(node.func, False) is self.entry
+        is_vague = isinstance(callee, Unknown) and not callee.dotted and not callee.member
+        if not (self.lacks(callee) or is_vague or self.uses.of(callee)):
+            return False
+        has_tensor = any(_is_tensor(one) and not self.lacks(one) for one in operands)
+        has_data = has_tensor or (not is_part and any(map(self.lacks, operands)))
+        if not has_data or _PREPARES_DATA.search(ast.unparse(node.func)):
+            return False
+        if re.search("loss|criteri", ast.unparse(node.func), re.IGNORECASE):
+            self.uses.note(callee, Use("loss", sure=True))
+        else:
+            self.uses.note(callee, Use("function" if dotted_name(callee) else "model", sure=True))
+        for one in filter(self.lacks, operands):
+            self.uses.note(one, Use("tensor"))
+        return True
+
+    def _real_call(
+        self,
+        node: ast.Call,
+        dotted: str,
+        short: str,
+        args: list[Value],
+        keywords: dict[str, Value],
+        result: Value,
+    ) -> bool:
+        callee = self._value(node.func)
+        is_method = isinstance(node.func, ast.Attribute) and not dotted
+        receiver = self._value(node.func.value) if isinstance(node.func, ast.Attribute) else NONE
+        operands = [receiver, *args] if is_method else args
+        if short in KEEPS_SHAPE and operands:
+            self.uses.derive(result, operands[0])
+        if short in ("matmul", "mm") and len(operands) > 1:
+            self.uses.multiplied(operands[0], operands[1])
+        self.uses.compared(short, args)
+        absent = [
+            (name, one)
+            for name, one in [*(("", one) for one in args), *keywords.items()]
+            if self.lacks(one)
+        ]
+        is_torch = root_of(dotted) == "torch" and (
+            not dotted.startswith("torch.utils.data") or short == "TensorDataset"
+        )
+        if is_torch or dotted == "builtins.range" or isinstance(callee, Instance):
+            pass
+        elif isinstance(receiver, (List, Dict)) or short in ("setattr", "isinstance"):
+            return False
+        elif not (_is_tensor(receiver) or isinstance(receiver, Instance) or self.uses.of(receiver)):
+            return bool(absent) and not isinstance(callee, (Native, Bound))
+        for name, one in absent:
+            self.uses.note(one, _use_in(dotted, short, name))
+        return False
+
+
+def _use_in(dotted: str, short: str, keyword: str) -> Use:
+    """What an argument of one of torch's functions must be."""
+    if keyword == "device" or (short in ("to", "cuda", "device") and not keyword):
+        return Use("device", sure=True)
+    if _FRACTION.fullmatch(keyword) or short.startswith("Dropout"):
+        return Use("float", sure=True)
+    if _TAKES_MODEL.fullmatch(short):
+        return Use("model", sure=True)
+    if _TAKES_ARRAY.fullmatch(short):
+        return Use("array")
+    is_layer = dotted.startswith("torch.nn.") and short[0].isupper() and short != "Parameter"
+    if is_layer or short in FACTORIES or short in ("range", "view", "reshape", "manual_seed"):
+        return Use("int", sure=True)
+    return Use("tensor")

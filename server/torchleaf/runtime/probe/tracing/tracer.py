@@ -1,0 +1,325 @@
+"""The interpreter, noting each statement's reads and writes as it goes."""
+
+from __future__ import annotations
+
+import ast
+import re
+import sys
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+from torchleaf.analysis.core.calls import Call
+from torchleaf.analysis.core.choices import Atom
+from torchleaf.analysis.core.escape import holder
+from torchleaf.analysis.core.events import Backward, OptimizerStepped
+from torchleaf.analysis.core.machine import E, Frame, Machine
+from torchleaf.analysis.core.places import FunctionNode, Node
+from torchleaf.analysis.core.state import Side
+from torchleaf.analysis.core.tensors import GRAD, Tensor
+from torchleaf.analysis.core.values import (
+    NONE,
+    Bound,
+    Class,
+    Function,
+    Instance,
+    Native,
+    Obj,
+    Scope,
+    Unknown,
+    Value,
+)
+from torchleaf.analysis.python.packages import dotted_name, root_of
+from torchleaf.analysis.resolver import Resolver
+from torchleaf.runtime.probe.tracing.absences import FACTORIES, Absences, is_users
+from torchleaf.runtime.probe.tracing.heap import History, objects
+from torchleaf.runtime.probe.tracing.runs import Block, Run, binds, last_name
+from torchleaf.runtime.probe.tracing.uses import Use
+from torchleaf.source.text import Source
+
+_SETTING = re.compile(r"torch\.(\w+\.)*(set_\w+|manual_seed\w*)|(numpy\.)?random\.seed")
+_CHANGES_RECEIVER = re.compile(r"\w*[^_]_|register_\w+|add_\w+")
+_HARMLESS_PACKAGES = frozenset({"torch", "numpy", *sys.stdlib_module_names})
+
+
+class _Announced(list[ast.stmt]):
+    """A block that says which of its statements is about to run."""
+
+    def __init__(self, block: Sequence[ast.stmt], start: Callable[[ast.stmt], None]) -> None:
+        super().__init__(block)
+        self._start = start
+
+    def __iter__(self) -> Iterator[ast.stmt]:
+        for node in super().__iter__():
+            self._start(node)
+            yield node
+
+
+class Tracer(Machine):
+    """`watched` is the probed node. `anchor` is an expression around it that can run alone."""
+
+    def __init__(
+        self, source: Source, resolver: Resolver, absences: Absences, watched: Node, anchor: Node
+    ) -> None:
+        self.current: Run | None = None
+        super().__init__(source, resolver)
+        self.absences = absences
+        self.past = History()
+        self.runs: list[Run] = []
+        self.settings: list[Run] = []
+        """Runs that switch something for all of torch."""
+        self.sightings: list[tuple[Run, Value]] = []
+        """Each time that the watched node ran: the run of its statement, and its value."""
+        self.anchors: list[Run] = []
+        self.entries: dict[Run, tuple[FunctionNode | None, Instance | None]] = {}
+        """For each entry into code that nothing calls: the function, and its instance."""
+        self._watched, self._anchor = watched, anchor
+        self._running: Frame | None = None
+        self._muted = False
+        self._binds = cache(binds)
+
+    def _start(self, node: ast.stmt | ast.expr | None, parent: Run | None, block: Block) -> Run:
+        site = self.frame.site
+        run = Run(node, site.source, site.function, parent, block, len(self.runs), self.reached)
+        self.runs.append(run)
+        if parent is not None:
+            parent.children.append(run)
+        return run
+
+    def run(self, block: Sequence[ast.stmt]) -> None:
+        outer, frame, _ = saved = self.current, self._running, self._muted
+        is_import = self.frame is not frame and self.frame.site.function is None
+        parent = None if is_import and self.frame.site.source is not self.source else outer
+        # The top level comes one statement at a time, and the body of a `with` always runs.
+        is_with = self.frame is frame and isinstance(outer and outer.node, ast.With)
+        opened = outer.block if outer and is_with else Block()
+
+        def start(node: ast.stmt) -> None:
+            self.current = run = self._start(node, parent, opened)
+            if isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name):
+                self._read_name(run, node.target.id)
+                value = self.lookup(self.frame.scope, node.target.id)
+                self.past.use(run, value)
+                self._saw(node.target, value)
+
+        self._running, self._muted = self.frame, False
+        super().run(_Announced(block, start))
+        self.current, self._running, self._muted = saved
+        if parent is not None and not is_with:
+            opened.is_open = False
+
+    def eval(self, node: ast.expr) -> Value:
+        run = self.current
+        if run is None:
+            return super().eval(node)
+        needs, touches, grads = len(run.needs), len(run.touches), len(run.grads)
+        children = len(run.children)
+        if isinstance(node, ast.Name):
+            self._read_name(run, node.id)
+        value = super().eval(node)
+        self.past.use(run, value)
+        is_replaced = self.absences.evaluated(node, value)
+        if isinstance(node, ast.Call):
+            self._called(run, node, is_replaced)
+        # What a `print` is given may have to run, though the `print` never does.
+        if is_replaced and not (run.unwanted and node in self.absences.outputs):
+            del run.needs[needs:], run.touches[touches:], run.grads[grads:]
+            del run.children[children:]
+        self._saw(node, value)
+        if node is self._anchor:
+            anchor = self._start(node, run.parent, run.block)
+            anchor.needs, anchor.grads = run.needs[needs:], run.grads[grads:]
+            anchor.children = run.children[children:]
+            run.children[children:] = []
+            run.needs.append(anchor)
+            for child in anchor.children:
+                child.parent = anchor
+            self.anchors.append(anchor)
+        if _takes_apart(run.node, node) and self.absences.lacks(value):
+            run.unpacks_absent = True
+            del run.needs[needs:]
+        return value
+
+    def _saw(self, node: Node, value: Value) -> None:
+        if node is self._watched and self.current is not None:
+            self.sightings.append((self.current, value))
+            if self.absences.lacks(value):
+                self.absences.uses.note(value, Use("tensor"))
+
+    def observe(self, node: Node, value: Value) -> None:
+        run = self.current
+        if run is None:
+            return
+        if isinstance(node, ast.arg):
+            is_entry = run.node is None and value is not self.frame.receiver
+            if is_entry and node not in _optional(self.frame):
+                self.absences.mark(node, value)
+            self.absences.named(node.arg, value)
+        elif isinstance(getattr(node, "ctx", None), ast.Store):
+            if run.unpacks_absent:
+                self.absences.mark(node, value)
+            self.absences.named(last_name(node), value)
+        else:
+            return
+        if not (isinstance(run.node, ast.AugAssign) and isinstance(node, ast.Name)):
+            self._saw(node, value)
+
+    def _read_name(self, run: Run, name: str) -> None:
+        if scope := holder(self.frame.scope, name):
+            run.needs += self.past.writers(scope, name)
+
+    def _called(self, run: Run, node: ast.Call, is_replaced: bool) -> None:
+        values, name = self.absences.values, last_name(node.func)
+        callee = values.get(node.func, NONE)
+        if is_users(callee):
+            return
+        dotted = dotted_name(callee) or ""
+        is_bare = isinstance(run.node, ast.Expr) and run.node.value is node
+        is_foreign = bool(dotted) and root_of(dotted) not in _HARMLESS_PACKAGES
+        changed: list[Value] = []
+        if is_bare and (is_replaced or is_foreign or self.absences.is_missing(callee)):
+            run.unwanted = True
+        if node in self.absences.outputs:
+            return
+        if is_bare and _SETTING.fullmatch(dotted):
+            self.settings.append(run)
+        elif name in ("backward", "manual_backward") and not is_replaced:
+            self._train(run, backward=True)
+        elif is_bare and (is_foreign or dotted.startswith("torch.nn.")):
+            changed = [values.get(one, NONE) for one in node.args]
+        elif isinstance(node.func, ast.Attribute) and not dotted and name != "zero_grad":
+            is_change = is_bare or _CHANGES_RECEIVER.fullmatch(name)
+            changed = [values.get(node.func.value, NONE)] if is_change else []
+        for value in changed:
+            self._change(run, value)
+
+    def _change(self, run: Run, value: Value) -> None:
+        for obj in objects(value):
+            self.past.changed(obj, run)
+            if isinstance(obj, Unknown) and obj.owner is not None:
+                self._change(run, obj.owner)
+
+    def _train(self, run: Run, backward: bool) -> None:
+        run.backward |= backward
+        for one in run.chain():
+            one.trains = True
+
+    def record(self, event: E) -> E:
+        run = self.current
+        if run is not None and isinstance(event, Backward):
+            self._train(run, backward=False)
+        elif run is not None and isinstance(event, OptimizerStepped):
+            self._train(run, backward=False)
+            for facts in event.tensors:
+                self._read_grad(run, facts.tensor or NONE)
+        return super().record(event)
+
+    def _read_grad(self, run: Run, owner: Value) -> None:
+        for obj in objects(owner):
+            run.grads.append(obj)
+            run.needs += self.past.grad_changes.get(obj, ())
+
+    def call(self, callee: Value, call: Call) -> Value:
+        run = self.current
+        if run is None:
+            self.current = self.absences.entry = entry = self._start(None, None, Block())
+            self.entries[entry] = _entered(callee)
+            result = super().call(callee, call)
+            self.current = None
+            return result
+        dotted = dotted_name(callee) or ""
+        if isinstance(callee, (Native, Unknown)) and not is_users(callee):
+            self.past.use_all(run, [getattr(callee, "owner", None) or callee, *call.values()])
+        # What the analysis forgets about the arguments of unknown code is no change to them.
+        is_unknown = isinstance(callee, Unknown) and root_of(dotted) not in ("torch", "builtins")
+        with self._muting(is_unknown):
+            result = super().call(callee, call)
+        uses = self.absences.uses
+        if isinstance(callee, Instance) and callee.cls.node is None:
+            uses.applied(callee, call.args, result)
+        elif isinstance(callee, Class) or dotted.removeprefix("torch.") in FACTORIES:
+            uses.made(result, call)
+        return result
+
+    @contextmanager
+    def _muting(self, muted: bool = True) -> Iterator[None]:
+        saved, self._muted = self._muted, muted
+        yield
+        self._muted = saved
+
+    def merge(self, atom: Atom, yes: Side, no: Side) -> None:
+        with self._muting():
+            super().merge(atom, yes, no)
+
+    def replay(self, side: Side) -> None:
+        with self._muting():
+            super().replay(side)
+
+    def write(self, obj: Obj, key: Hashable, value: Any) -> None:
+        super().write(obj, key, value)
+        run = self.current
+        if run is None or run.node is None or self._muted or obj is self.world:
+            return
+        if isinstance(obj, Scope):
+            if key in self._binds(run.node):
+                self.past.wrote(obj, str(key), run)
+        elif hasattr(run.node, "body"):
+            return  # A loop widens what its body has written.
+        elif isinstance(obj, Instance) and str(key).isidentifier() and key != "training":
+            self.past.wrote(obj, str(key), run)
+        else:
+            self.past.changed(obj, run, grad=key == GRAD)
+
+    def get(self, value: Value, name: str) -> Value:
+        if (run := self.current) is not None:
+            if name == "grad":
+                self._read_grad(run, value)
+            for obj in objects(value):
+                if not isinstance(obj, Tensor):
+                    run.needs += self.past.writers(obj, name)
+        return super().get(value, name)
+
+    def set(self, target: Value, name: str, value: Value) -> None:
+        if (run := self.current) is not None:
+            if name in ("requires_grad", "grad", "data"):
+                self.absences.uses.note(target, Use("tensor"))
+            elif self.absences.lacks(target) and isinstance(value, Instance):
+                self.absences.uses.note(target, Use("model", sure=True))
+            run.unwanted |= self.absences.lacks(target)
+            for obj in objects(target):
+                if isinstance(obj, (Tensor, Unknown)):
+                    self.past.changed(obj, run)
+                else:
+                    run.needs += self.past.writers(obj, name)
+                    self.past.wrote(obj, name, run)
+        super().set(target, name, value)
+
+    def set_item(self, target: Value, index: Value, value: Value) -> None:
+        if (run := self.current) is not None:
+            run.unwanted |= self.absences.lacks(target)
+            self._change(run, target)
+        super().set_item(target, index, value)
+
+
+def _takes_apart(statement: ast.AST | None, node: ast.expr) -> bool:
+    if isinstance(statement, ast.Assign):
+        return node is statement.value and isinstance(statement.targets[0], (ast.Tuple, ast.List))
+    return isinstance(statement, ast.For) and node is statement.iter
+
+
+def _entered(callee: Value) -> tuple[FunctionNode | None, Instance | None]:
+    receiver = callee.receiver if isinstance(callee, Bound) else None
+    while isinstance(callee, Bound) or (isinstance(callee, Native) and callee.holds):
+        callee = callee.function if isinstance(callee, Bound) else callee.holds[0]
+    function = callee.node if isinstance(callee, Function) else None
+    return function, receiver if isinstance(receiver, Instance) else None
+
+
+def _optional(frame: Frame) -> list[ast.arg]:
+    function = frame.function
+    if function is None:
+        return []
+    args = function.node.args
+    every = [*args.posonlyargs, *args.args, *args.kwonlyargs]
+    return [arg for arg in every if arg.arg in function.defaults]

@@ -1,0 +1,231 @@
+"""Runs a slice as often as it takes, and decides what the runs show."""
+
+from __future__ import annotations
+
+import re
+import signal
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from torchleaf.runtime.probe.result import Result, quoted
+from torchleaf.runtime.probe.slicing.rewriting import WATCH
+from torchleaf.runtime.probe.slicing.slicer import ADDED_BACKWARD, Slice, describe
+from torchleaf.runtime.runner import Runner
+
+Answer = dict[str, Any]
+
+LARGEST_LIMIT = 1e9
+_FIRST_MEMORY = 600
+"""What a simulation with data may take before one without is tried: with torch, under 1 GB."""
+_DEVICE_ERROR = re.compile(r"same device|two devices|Input type .* weight type|must be on device")
+_ABOUT_GRADIENTS = re.compile(
+    rf"{_DEVICE_ERROR.pattern}|leaf|leaves|grad|backward|in-?place|cannot assign|to numpy"
+)
+_NEEDS_LEAF = re.compile(r"flags of leaf|non-leaf|graph leaves|leaf Variable|that requires grad")
+_PLACEMENTS = {"models": "the stand-ins for models and labels", "all": "all stand-ins"}
+_NOT_THE_PROGRAMS = {
+    "SystemExit": "the slice called `sys.exit`",
+    "EOFError": "the slice asked for input, and a probe has none to give",
+    "NameError": "the slice lacks a name",
+    "UnboundLocalError": "the slice lacks a name",
+    "ImportError": "an import failed",
+    "ModuleNotFoundError": "a package is missing",
+    "FileNotFoundError": "the slice needs a file, and runs in an empty folder",
+    "SyntaxError": "this interpreter cannot run the slice",
+}
+
+
+@dataclass(frozen=True)
+class Options:
+    backend: str = "auto"
+    seconds: float = 60
+    """For each run of the slice."""
+    memory: int = 4096
+    """In MB, on top of what loading torch takes."""
+
+
+def probe(
+    piece: Slice, runner: Runner, options: Options, cancelled: Callable[[], bool] = lambda: False
+) -> Result:
+    """Raises ProbeError if the slice cannot be started, and Cancelled."""
+    if piece.obstacle is not None:
+        return Result.unrun(piece)
+    return _Probe(piece, runner, options, cancelled).result()
+
+
+class _Probe:
+    def __init__(
+        self, piece: Slice, runner: Runner, options: Options, cancelled: Callable[[], bool]
+    ) -> None:
+        self.piece, self.runner, self.options, self.cancelled = piece, runner, options, cancelled
+        self.may_drop_data = options.backend in ("auto", "simulated")
+        first_memory = min(options.memory, _FIRST_MEMORY) if self.may_drop_data else options.memory
+        self.request = {
+            "body": piece.body,
+            "path": piece.path,
+            "watch": WATCH,
+            "through_grad": piece.through_grad,
+            "has_backward": piece.has_backward,
+            "backend": options.backend,
+            "seconds": options.seconds,
+            "memory": options.memory,
+            "first_memory": first_memory,
+            "on_gpu": None,
+            "varied": None,
+        }
+
+    def run(self, **changes: object) -> Answer:
+        return self.runner.attempt({**self.request, **changes}, self.cancelled)
+
+    def settle(self, **changes: object) -> Answer:
+        """Runs with changes that later runs keep."""
+        self.request.update(changes)
+        return self.run()
+
+    def within_memory(self) -> Answer:
+        answer = self.run()
+        if answer.get("stopped") != "memory" or not self.may_drop_data:
+            return answer
+        without_data = self.settle(backend="simulated-no-data")
+        needs_values = (without_data.get("error") or {}).get("ours")
+        if needs_values and answer["backend"] == "simulated":
+            again = self.run(backend="simulated", first_memory=self.options.memory)
+            if again.get("stopped") != "memory":
+                self.request.update(backend="simulated", first_memory=self.options.memory)
+                return again
+        return without_data
+
+    def result(self) -> Result:
+        piece, answer = self.piece, self.within_memory()
+        notes = [one for one in piece.substitutions if one != ADDED_BACKWARD]
+        if piece.has_stand_ins and _DEVICE_ERROR.search(_message(answer)):
+            for which, words in _PLACEMENTS.items():
+                moved = self.run(on_gpu=which)
+                if "tensor" in moved and not _DEVICE_ERROR.search(_message(moved)):
+                    notes.append(f"{words} are put on the GPU, where the code expects them")
+                    # A move that copied a CPU input does nothing to one that is already there.
+                    for key in ("is_leaf", "requires_grad"):
+                        if "first" in answer and answer["first"][key] != moved["first"][key]:
+                            moved["tensor"][key] = None
+                    answer, self.request["on_gpu"] = moved, which
+                    break
+        if answer.get("added_backward"):
+            notes.append(ADDED_BACKWARD)
+        result = Result(piece, "inconclusive", answer.get("backend"), substitutions=tuple(notes))
+        if "stopped" in answer:
+            return replace(result, reason=self.why_stopped(answer))
+        varied = self.varied(answer) if piece.has_stand_ins else answer
+        tensor = self.own_facts(answer.get("tensor"), varied.get("tensor"))
+        if error := answer.get("error"):
+            result = replace(result, error=self.worded(error))
+            if reason := self.doubt_about(error, varied):
+                return replace(result, reason=f"{reason}: {quoted(self.worded(error))}")
+            return replace(result, status="raised", tensor=tensor)
+        if tensor is None:
+            other = answer.get("other")
+            reason = (
+                f"is no tensor, but of type `{other}`" if other else "is never reached in the slice"
+            )
+            return replace(result, reason=f"`{piece.name}` {reason}")
+        if tensor["is_leaf"] is None or (tensor["requires_grad"] is None and tensor["is_leaf"]):
+            return replace(result, reason=f"what `{piece.name}` is depends on the stand-ins")
+        return replace(
+            result,
+            status="observed",
+            tensor=tensor,
+            notes=tuple(_remarks(answer)),
+            contradiction=self.contradiction(answer),
+        )
+
+    def varied(self, answer: Answer) -> Answer:
+        """Runs again with stand-ins of other sizes and flags, unless the code rules those out."""
+        varied = self.run(varied="all")
+        is_new = _message(varied) != _message(answer)
+        return (
+            self.run(varied="sizes") if is_new and _NEEDS_LEAF.search(_message(varied)) else varied
+        )
+
+    def own_facts(self, tensor: Answer | None, varied: Answer | None) -> Answer | None:
+        """Leaves out what changes with the stand-ins, or else is not known without them."""
+        piece = self.piece
+        if tensor is None or not piece.has_stand_ins:
+            return tensor
+        if varied is None:
+            sure = {"is_leaf" if name == "leaf" else name for name in piece.static}
+        else:
+            sure = {name for name in tensor if varied[name] == tensor[name]}
+        if piece.has_guesses:
+            sure -= {"device", "dtype"} - piece.static.keys()
+        return {name: value if name in sure else None for name, value in tensor.items()}
+
+    def doubt_about(self, error: Answer, varied: Answer) -> str | None:
+        """Why an error may be the slice's doing, and not the program's."""
+        if error["ours"]:
+            return "the probe cannot follow the slice here"
+        if reason := _NOT_THE_PROGRAMS.get(error["type"]):
+            return reason
+        is_telling = _ABOUT_GRADIENTS.search(error["message"]) or self.uses_missing_grad(error)
+        if self.piece.has_stand_ins and not (is_telling and varied.get("error")):
+            return "the slice raised, perhaps for a stand-in; `--input` sets a shape and dtype"
+        # A statement that the slicer has missed would show as something that is not there.
+        is_lack = error["type"] in ("AttributeError", "KeyError", "IndexError")
+        is_cut = any(one != ADDED_BACKWARD for one in self.piece.substitutions)
+        if not is_telling and (is_lack or is_cut):
+            return "the slice raised, perhaps for what it leaves out"
+        return None
+
+    def uses_missing_grad(self, error: Answer) -> bool:
+        span = self.piece.lines.get(error["line"])
+        own_text = span.text.partition(":\n")[0] if span else ""
+        return "NoneType" in error["message"] and bool(re.search(r"\.(grad|backward)\b", own_text))
+
+    def worded(self, error: Answer) -> str:
+        text = f"{error['type']}: {error['message']}".removesuffix(": ")
+        first, newline, rest = text.partition("\n")
+        if first.endswith(".") and "Caught" in first:  # DataParallel puts the cause below.
+            first, newline, rest = f"{first} {rest}".partition("\n")
+        span = self.piece.lines.get(error["line"])
+        place = f" [{describe(span, self.piece.path)}]" if span else ""
+        return f"{first}{place}{newline}{rest}"
+
+    def why_stopped(self, answer: Answer) -> str:
+        options, status = self.options, answer.get("status", 0)
+        if answer["stopped"] == "crash":
+            how = f"exit status {status}" if status >= 0 else signal.strsignal(-status)
+            last = answer["last_line"]
+            return (
+                f"the slice ended its process ({how}){last and f', after printing {quoted(last)}'}"
+            )
+        return {
+            "time": f"the slice timed out: it ran past the time limit of {options.seconds:g} s",
+            "memory": f"the slice ran out of memory; the limit is {options.memory} MB",
+            "output": "the slice was stopped for a flood of output",
+            "lost": "the probe's process ended without an answer",
+        }[answer["stopped"]]
+
+    def contradiction(self, answer: Answer) -> str | None:
+        # The analysis assumes a GPU, and speaks of the moment at which the line runs.
+        if answer["backend"] == "cpu":
+            return None
+        for name, key in (("leaf", "is_leaf"), ("requires_grad", "requires_grad")):
+            expected = self.piece.static.get(name)
+            if expected is not None and expected != answer["first"][key]:
+                return f"This contradicts the analysis, which expected `{key}` to be {expected}."
+        return None
+
+
+def _message(answer: Answer) -> str:
+    return str((answer.get("error") or {}).get("message", ""))
+
+
+def _remarks(answer: Answer) -> list[str]:
+    remarks = []
+    if answer["varies"]:
+        remarks.append("It differs between passes or calls; this is one that gets no gradient.")
+    if answer["missed"] and answer["tensor"]["requires_grad"]:
+        remarks.append("The program's backward pass does not reach it.")
+    for key in ("is_leaf", "requires_grad"):
+        if answer["first"][key] != answer["tensor"][key]:
+            remarks.append(f"At this line `{key}` is still {answer['first'][key]}.")
+    return remarks

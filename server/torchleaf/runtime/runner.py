@@ -1,0 +1,211 @@
+"""Starts the agent in the user's interpreter, here or behind a launcher, and talks to it."""
+
+from __future__ import annotations
+
+import json
+import queue
+import shlex
+import subprocess
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import IO, Any
+
+from torchleaf.runtime.agent.worker import MARK
+from torchleaf.runtime.errors import Cancelled, ProbeError
+
+_AGENT = Path(__file__).parent / "agent"
+_START_SECONDS = 600
+"""Long, as a launcher may wait in a cluster's queue."""
+_GRACE_SECONDS = 30
+_READ_PROGRAM = "import json, sys; exec(json.loads(sys.stdin.buffer.readline()))"
+
+# Imports the agent from memory, so that nothing is installed or written on the other machine.
+_LOADER = """\
+import sys
+if sys.path and sys.path[0] == "":
+    del sys.path[0]
+if sys.version_info < (3, 9):
+    sys.exit(sys.executable + " is too old: the probe needs Python 3.9 or later")
+import importlib.util
+class Loader:
+    def find_spec(self, name, path=None, target=None):
+        if name in SOURCES:
+            return importlib.util.spec_from_loader(name, self, is_package=SOURCES[name][0])
+    def create_module(self, spec):
+        return None
+    def exec_module(self, module):
+        name = module.__name__
+        exec(compile(SOURCES[name][1], "<" + name + ">", "exec"), vars(module))
+sys.meta_path.insert(0, Loader())
+from _torchleaf_agent import worker
+"""
+
+
+@cache
+def _sources() -> dict[str, tuple[bool, str]]:
+    sources = {}
+    for path in _AGENT.rglob("*.py"):
+        parts = path.relative_to(_AGENT).with_suffix("").parts
+        is_package = parts[-1] == "__init__"
+        name = ".".join(("_torchleaf_agent", *(parts[:-1] if is_package else parts)))
+        sources[name] = is_package, path.read_text(encoding="utf-8")
+    return sources
+
+
+def _program(request: dict[str, Any] | None, idle_seconds: float) -> str:
+    return f"SOURCES = {_sources()!a}\n{_LOADER}worker.serve({request!a}, {idle_seconds})\n"
+
+
+def parse_launcher(text: str) -> list[str]:
+    try:
+        words = shlex.split(text)
+    except ValueError as error:
+        raise ProbeError(f"cannot read the launcher `{text}`: {error}") from None
+    if not words:
+        raise ProbeError("the launcher is empty; it must end in a Python, as `ssh gpu-box python`")
+    return words
+
+
+class _Process:
+    """One agent. Its streams are served by threads, so that a wait can always be given up."""
+
+    def __init__(self, command: Sequence[str], name: str) -> None:
+        self.name = name
+        self.is_ready = False
+        self.messages: queue.SimpleQueue[dict[str, Any] | None] = queue.SimpleQueue()
+        self._complaints: deque[bytes] = deque(maxlen=5)
+        pipe = subprocess.PIPE
+        try:
+            self.child = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe)
+        except OSError as error:
+            raise ProbeError(f"cannot start {name}: {error.strerror}") from None
+        self._listener = _in_thread(self._listen, self.child.stderr)
+        _in_thread(self._read, self.child.stdout)
+
+    def _read(self, stream: IO[bytes]) -> None:
+        with stream:
+            for line in stream:
+                if line.startswith(MARK.encode()):
+                    with suppress(ValueError):
+                        self.messages.put(json.loads(line[len(MARK) :]))
+        self.messages.put(None)
+        self.child.wait()
+
+    def _listen(self, stream: IO[bytes]) -> None:
+        with stream:
+            self._complaints.extend(line for line in stream if line.strip())
+
+    def send(self, text: str, last: bool = False) -> None:
+        def write(stream: IO[bytes]) -> None:
+            with suppress(OSError, ValueError):  # It has ended, which the reader reports.
+                stream.write(text.encode())
+                stream.close() if last else stream.flush()
+
+        _in_thread(write, self.child.stdin)
+
+    def last_words(self) -> str:
+        self._listener.join(1)
+        lines = list(self._complaints)
+        return f": {lines[-1].decode(errors='replace').strip()[:300]}" if lines else ""
+
+    def end(self) -> None:
+        self.child.terminate()  # The agent ends what it has started.
+        try:
+            self.child.wait(5)
+        except subprocess.TimeoutExpired:
+            self.child.kill()
+        with suppress(OSError):
+            assert self.child.stdin is not None
+            self.child.stdin.close()
+
+
+def _in_thread(work: Callable[[IO[bytes]], None], stream: IO[bytes] | None) -> threading.Thread:
+    thread = threading.Thread(target=work, args=(stream,), name="probe", daemon=True)
+    thread.start()
+    return thread
+
+
+class Runner:
+    """Runs one attempt at a time. A local agent stays warm until it has been idle for a while."""
+
+    def __init__(
+        self, python: str | None, launcher: Sequence[str] = (), idle_seconds: float = 300
+    ) -> None:
+        if python is None and not launcher:
+            raise ProbeError("the environment has no Python interpreter; choose one with --python")
+        self._python, self._launcher, self._idle_seconds = python, launcher, idle_seconds
+        self._process: _Process | None = None
+
+    @property
+    def is_warm(self) -> bool:
+        return self._process is not None and self._process.child.poll() is None
+
+    def warm_up(self) -> None:
+        """Lets torch load while the slice is being made."""
+        if not self._launcher and not self.is_warm:
+            self.close()
+            assert self._python is not None
+            self._process = _Process([self._python, "-c", _READ_PROGRAM], self._python)
+            self._process.send(json.dumps(_program(None, self._idle_seconds)) + "\n")
+
+    def close(self) -> None:
+        process, self._process = self._process, None
+        if process is not None:
+            process.end()
+
+    def attempt(self, request: dict[str, Any], cancelled: Callable[[], bool]) -> dict[str, Any]:
+        """Raises ProbeError if no agent answers, and Cancelled."""
+        was_ready = self._process is not None and self._process.is_ready and self.is_warm
+        try:
+            answer = self._exchange(request, cancelled)
+        except BaseException:
+            self.close()
+            raise
+        if answer is None or self._launcher:
+            self.close()
+        if answer is None and was_ready:  # It may have fallen idle at that very moment.
+            return self.attempt(request, cancelled)
+        answer = answer or {"stopped": "lost"}
+        if "refused" in answer:
+            raise ProbeError(answer["refused"])
+        return answer
+
+    def _exchange(
+        self, request: dict[str, Any], cancelled: Callable[[], bool]
+    ) -> dict[str, Any] | None:
+        if self._launcher:
+            # Python reads a program from standard input to its end, so no request can follow it.
+            self._process = _Process([*self._launcher, "-"], f"`{shlex.join(self._launcher)}`")
+            self._process.send(_program(request, 0), last=True)
+        self.warm_up()
+        process = self._process
+        assert process is not None
+        if not process.is_ready:
+            greeting = _next(process, _START_SECONDS, cancelled)
+            if greeting is None:
+                raise ProbeError(f"{process.name} did not start the probe{process.last_words()}")
+            if "refused" in greeting:
+                return greeting
+            process.is_ready = True
+        if not self._launcher:
+            process.send(json.dumps(request) + "\n")
+        return _next(process, request["seconds"] + _GRACE_SECONDS, cancelled)
+
+
+def _next(
+    process: _Process, seconds: float, cancelled: Callable[[], bool]
+) -> dict[str, Any] | None:
+    """The next message that says something. None if the agent has ended, or stays silent."""
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline:
+        if cancelled():
+            raise Cancelled
+        with suppress(queue.Empty):
+            if (message := process.messages.get(timeout=0.05)) != {}:
+                return message
+    return None

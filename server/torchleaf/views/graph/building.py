@@ -1,0 +1,63 @@
+"""Builds the graph through a tensor, from the same analysis as hover."""
+
+from __future__ import annotations
+
+from torchleaf.check.report import Report
+from torchleaf.rules.base.wording import code
+from torchleaf.views.graph.folding import fold
+from torchleaf.views.graph.labels import clip, describe
+from torchleaf.views.graph.marks import mark
+from torchleaf.views.graph.model import Edge, Flow, Graph, Note
+from torchleaf.views.graph.selection import MOST_SUBJECTS, through
+from torchleaf.views.graph.tracing import Tracer
+from torchleaf.views.graph.vertices import MAYBE, NO, YES, Vertex, distances
+from torchleaf.views.hover import explain
+from torchleaf.views.tensors import Sighting
+
+_FLOWS: dict[int, Flow] = {NO: "no", MAYBE: "maybe", YES: "yes"}
+
+
+def graph_of(report: Report, sighting: Sighting) -> Graph | None:
+    """None if nothing shows that the expression is a tensor."""
+    tracer = Tracer(report.analysis)
+    vertices, cases = through(tracer, sighting)
+    if not vertices:
+        return None
+    mark(tracer, report, vertices)
+    findings = {id(finding): finding for vertex in vertices for finding in vertex.findings}
+    ends = [vertex.place for vertex in vertices if vertex.kind == "backward"]
+    numbers = {vertex: n for n, vertex in enumerate(_in_order(fold(sighting, vertices)))}
+    is_tensor = any(state.facts.tensor for state in sighting.states)
+    verdict = explain(sighting).verdict if is_tensor else f"{code(sighting.name)} is not known"
+    notes = [Note(f"{one.severity}[{one.rule}]: {one.message}", "bad") for one in findings.values()]
+    notes = notes or [Note(verdict, "strong")]
+    if cases > MOST_SUBJECTS:
+        notes.append(Note(f"It has {cases} origins; the first {MOST_SUBJECTS} are drawn", "faint"))
+    if not ends:
+        notes.append(Note("No backward is known to reach it", "faint"))
+    return Graph(
+        name=clip(sighting.name),
+        span=sighting.span,
+        verdict=verdict,
+        heading=tuple(dict.fromkeys(notes)),
+        findings=tuple(findings.values()),
+        nodes=tuple(describe(one, n, report.source, ends) for one, n in numbers.items()),
+        edges=tuple(
+            Edge(numbers[source], n, _FLOWS[vertex.inputs[source]], numbers[source] > n)
+            for vertex, n in numbers.items()
+            for source in sorted(vertex.inputs, key=numbers.__getitem__)
+        ),
+    )
+
+
+def _in_order(vertices: list[Vertex]) -> list[Vertex]:
+    """Each after its inputs. A loop is entered where the program enters it."""
+    left = sorted(vertices, key=lambda one: one.time)
+    before = {one: distances([one], lambda at: at.inputs) for one in left}
+    ordered = []
+    while left:
+        ready = (one for one in left if all(one in before[at] for at in before[one] if at in left))
+        free = (one for one in left if not any(at in left for at in one.inputs))
+        ordered.append(next(free, None) or next(ready))
+        left.remove(ordered[-1])
+    return ordered
