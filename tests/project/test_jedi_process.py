@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 
 from tests.project.trees import SITE, executable, make_venv, write
+from torchleaf.children import Child
 from torchleaf.project.inference import process
 from torchleaf.project.workspace import Workspace
 from torchleaf.source.text import Source
@@ -61,7 +62,9 @@ def test_the_child_may_die_or_hang(workspace, children, monkeypatch):
     children[1].send_signal(signal.SIGSTOP)
     with monkeypatch.context() as patch:
         patch.setattr(process, "TIMEOUT_SECONDS", 0.1)
+        assert resolver.unanswered == set()
         assert resolver.installed("nets.A.forward") is None
+        assert resolver.unanswered == {"timed out"}
     assert resolver.installed("nets.C").kind == "class"
 
     workspace.close()
@@ -70,9 +73,8 @@ def test_the_child_may_die_or_hang(workspace, children, monkeypatch):
 
 
 def test_a_child_that_always_dies_gives_none(workspace, monkeypatch):
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     command = [sys.executable, "-S", "-c", "print(end='[')"]
-    monkeypatch.setattr(process, "_start", lambda: subprocess.Popen(command, **pipes))
+    monkeypatch.setattr(process, "_start", lambda: Child(command))
     assert workspace.resolver(Source("a.py", "")).installed("nets.A") is None
 
 

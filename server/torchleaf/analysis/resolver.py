@@ -7,6 +7,8 @@ from typing import Literal, NamedTuple, Protocol
 
 from torchleaf.source.text import Source
 
+Unanswered = Literal["pending", "timed out"]
+
 
 class ProjectModule(NamedTuple):
     """A module or package of the user's own project."""
@@ -28,7 +30,10 @@ class Typed(NamedTuple):
 
 
 class Resolver(Protocol):
-    """Each method gives None for "not known", and also while a slow answer is pending."""
+    """Each method gives None where it has no answer."""
+
+    unanswered: set[Unanswered]
+    """Why some of those may have an answer another time. A result may be stored only if empty."""
 
     def module(self, importer: Source, name: str, level: int) -> ProjectModule | None:
         """The project module that `from <level dots><name> import ...` reads in `importer`."""
@@ -48,6 +53,9 @@ class Resolver(Protocol):
 
 class Isolated:
     """Knows nothing beyond the file being analysed."""
+
+    def __init__(self) -> None:
+        self.unanswered: set[Unanswered] = set()
 
     def module(self, importer: Source, name: str, level: int) -> ProjectModule | None:
         return None

@@ -244,7 +244,7 @@ class Analyst:
         entry.settings = settings = self.preferences.for_file(source.path)
         resolver = self._resolver(source, settings.python)
         report = examine(source, settings, resolver, observe=True, visible=self._is_open)
-        entry.lacks_types = resolver.lacks_types
+        entry.lacks_types = "pending" in resolver.unanswered
         return report
 
     def _use(self, entry: _Entry) -> None:

@@ -7,7 +7,7 @@ import os
 import re
 from collections.abc import Callable
 
-from torchleaf.analysis.resolver import ProjectModule, Typed
+from torchleaf.analysis.resolver import ProjectModule, Typed, Unanswered
 from torchleaf.project.disk import View, canonical, is_inside, upwards
 from torchleaf.project.environments.packages import Packages
 from torchleaf.project.imports import (
@@ -37,8 +37,7 @@ class ProjectResolver:
         answers: Answers,
         interrupt: Callable[[], None],
     ) -> None:
-        self.lacks_types = False
-        """Whether a question to jedi has gone without an answer, for now or for good."""
+        self.unanswered: set[Unanswered] = set()
         self._view: View = asker.view
         # A question may wait long for jedi, and must not keep the analysis's syntax trees alive.
         self._asker = asker._replace(view=View(asker.view.disk))
@@ -97,9 +96,10 @@ class ProjectResolver:
         self._interrupt()
 
     def _ask(self, question: Question) -> Typed | None:
-        typed = self._answers.get(question, self._asker)
-        self.lacks_types |= typed is None
-        return typed
+        answer = self._answers.get(question, self._asker)
+        if answer is None or answer.has_failed:
+            self.unanswered.add("pending" if answer is None else "timed out")
+        return answer and answer.typed
 
     def _module_at(self, location: Location | None) -> ProjectModule | None:
         if location is None:

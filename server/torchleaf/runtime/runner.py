@@ -5,16 +5,14 @@ from __future__ import annotations
 import json
 import queue
 import shlex
-import subprocess
-import threading
 import time
-from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
+from torchleaf.children import Child, in_thread
 from torchleaf.runtime.agent.worker import MARK
 from torchleaf.runtime.errors import Cancelled, ProbeError
 
@@ -78,56 +76,27 @@ class _Process:
         self.name = name
         self.is_ready = False
         self.messages: queue.SimpleQueue[dict[str, Any] | None] = queue.SimpleQueue()
-        self._complaints: deque[bytes] = deque(maxlen=5)
-        pipe = subprocess.PIPE
         try:
-            self.child = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe)
+            self.child = Child(command, listen=True)
         except OSError as error:
             raise ProbeError(f"cannot start {name}: {error.strerror}") from None
-        self._listener = _in_thread(self._listen, self.child.stderr)
-        _in_thread(self._read, self.child.stdout)
+        in_thread(self._read)
 
-    def _read(self, stream: IO[bytes]) -> None:
-        with stream:
-            for line in stream:
+    def _read(self) -> None:
+        with suppress(ValueError):  # The stream has been closed.
+            for line in self.child.stdout:
                 if line.startswith(MARK.encode()):
                     with suppress(ValueError):
                         self.messages.put(json.loads(line[len(MARK) :]))
         self.messages.put(None)
         self.child.wait()
 
-    def _listen(self, stream: IO[bytes]) -> None:
-        with stream:
-            self._complaints.extend(line for line in stream if line.strip())
-
     def send(self, text: str, last: bool = False) -> None:
-        def write(stream: IO[bytes]) -> None:
-            with suppress(OSError, ValueError):  # It has ended, which the reader reports.
-                stream.write(text.encode())
-                stream.close() if last else stream.flush()
-
-        _in_thread(write, self.child.stdin)
-
-    def last_words(self) -> str:
-        self._listener.join(1)
-        lines = list(self._complaints)
-        return f": {lines[-1].decode(errors='replace').strip()[:300]}" if lines else ""
+        in_thread(lambda: self.child.send(text.encode(), last))
 
     def end(self) -> None:
         self.child.terminate()  # The agent ends what it has started.
-        try:
-            self.child.wait(5)
-        except subprocess.TimeoutExpired:
-            self.child.kill()
-        with suppress(OSError):
-            assert self.child.stdin is not None
-            self.child.stdin.close()
-
-
-def _in_thread(work: Callable[[IO[bytes]], None], stream: IO[bytes] | None) -> threading.Thread:
-    thread = threading.Thread(target=work, args=(stream,), name="probe", daemon=True)
-    thread.start()
-    return thread
+        self.child.end(grace=5)
 
 
 class Runner:
@@ -188,7 +157,8 @@ class Runner:
         if not process.is_ready:
             greeting = _next(process, _START_SECONDS, cancelled)
             if greeting is None:
-                raise ProbeError(f"{process.name} did not start the probe{process.last_words()}")
+                cause = f": {words}" if (words := process.child.last_words()) else ""
+                raise ProbeError(f"{process.name} did not start the probe{cause}")
             if "refused" in greeting:
                 return greeting
             process.is_ready = True

@@ -8,21 +8,21 @@ from __future__ import annotations
 
 import os
 import pickle
-import signal
 import sys
 import threading
 from collections import deque
 from collections.abc import Generator
 from contextlib import closing, suppress
 from queue import SimpleQueue
-from subprocess import DEVNULL, PIPE, Popen
 
 import torchleaf
+from torchleaf.children import Child
 from torchleaf.cli.checking.checker import Checker, Job
 from torchleaf.cli.checking.diagnostics import Outcome
 from torchleaf.cli.errors import Trouble, trouble_of
 from torchleaf.lsp.collector import take_over
 
+_GRACE_SECONDS = 30
 _START = f"import sys; sys.path[:] = sys.argv[1:]; import {__name__} as m; m.serve()"
 
 
@@ -66,15 +66,14 @@ def serve() -> None:
 class _Worker:
     def __init__(self, job: Job) -> None:
         self._job = job
-        self._child: Popen[bytes] | None = None
+        self._child: Child | None = None
         self._killed = False
 
     def check(self, path: str) -> Outcome:
         try:
             return self._ask(path)
         except (OSError, EOFError, pickle.UnpicklingError) as error:
-            status = self.close()
-            cause = f"could not start: {error}" if status is None else _describe_end(status)
+            cause = self.close() or f"could not start: {error}"
             return Outcome(path, trouble=Trouble(path, f"the process checking it {cause}"))
         except Exception as error:  # Every path needs an answer, or the run would wait for ever.
             self.close()
@@ -86,14 +85,13 @@ class _Worker:
         if child := self._child:
             child.kill()
 
-    def close(self) -> int | None:
-        """Ends the child, and gives its exit status. The next file starts another."""
-        child, self._child = self._child, None
-        if child is None:
+    def close(self) -> str | None:
+        """Ends the child, and says how it ended. The next file starts another."""
+        if (child := self._child) is None:
             return None
-        with suppress(OSError), child:  # Closing its pipes ends it.
-            pass
-        return child.wait()
+        child.end(_GRACE_SECONDS)
+        self._child = None
+        return child.how_it_ended()
 
     def _ask(self, path: str) -> Outcome:
         requests: list[object] = [path]
@@ -102,22 +100,14 @@ class _Worker:
             requests.insert(0, self._job)
             if self._killed:
                 self.kill()
-        assert self._child.stdin and self._child.stdout
-        self._child.stdin.write(b"".join(map(pickle.dumps, requests)))
-        self._child.stdin.flush()
+        self._child.send(b"".join(map(pickle.dumps, requests)))
         outcome: Outcome = pickle.load(self._child.stdout)
         return outcome
 
 
-def _start() -> Popen[bytes]:
+def _start() -> Child:
     folders = [*filter(None, sys.path), os.path.dirname(torchleaf.__path__[0])]
     # -I keeps the working folder off the path, but also drops PYTHONUTF8, which decodes names.
     flags = ["-I", f"-Xutf8={sys.flags.utf8_mode}"]
     command = [sys.executable, *flags, "-c", _START, *folders]
-    return Popen(command, stdin=PIPE, stdout=PIPE, stderr=DEVNULL)
-
-
-def _describe_end(status: int) -> str:
-    if status >= 0:
-        return f"ended with status {status}"
-    return f"died: {(signal.strsignal(-status) or f'signal {-status}').lower()}"
+    return Child(command)

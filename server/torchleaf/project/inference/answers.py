@@ -6,7 +6,6 @@ import threading
 from collections.abc import Callable
 from typing import NamedTuple
 
-from torchleaf.analysis.resolver import Typed
 from torchleaf.project.disk import Disk, View
 from torchleaf.project.inference.process import Answer, JediProcess
 from torchleaf.project.inference.questions import AboutExpression, AboutName, Question
@@ -43,7 +42,8 @@ class Answers:
         self._worker: threading.Thread | None = None
         self._closed = False
 
-    def get(self, question: Question, asker: Asker) -> Typed | None:
+    def get(self, question: Question, asker: Asker) -> Answer | None:
+        """None while it is being fetched in the background."""
         with self._changed:
             answer = self._kept(question, asker).get(question.key)
             if answer is None and self._on_answer is not None:
@@ -54,7 +54,7 @@ class Answers:
             with self._changed:
                 self._kept(question, asker)[question.key] = answer
         asker.view.look_at(answer.looked_at)
-        return answer.typed
+        return answer
 
     def carry_over(self, asker: Asker) -> None:
         """Makes a new analysis depend on what the answers kept for its path depend on."""

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import sys
 import threading
-from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple
 
 from torchleaf.analysis.resolver import Typed
@@ -13,7 +12,7 @@ from torchleaf.project.disk import real_path
 from torchleaf.project.imports import is_site_packages
 
 if TYPE_CHECKING:
-    from subprocess import Popen
+    from torchleaf.children import Child
 
 TIMEOUT_SECONDS = 20.0
 
@@ -25,13 +24,15 @@ class Answer(NamedTuple):
     typed: Typed | None
     looked_at: tuple[str, ...] = ()
     """The project's paths that the answer depends on."""
+    has_failed: bool = False
+    """Whether jedi hung or died, so that another run may get an answer."""
 
 
 class JediProcess:
     """Requests and replies are lines of JSON."""
 
     def __init__(self) -> None:
-        self._child: Popen[bytes] | None = None
+        self._child: Child | None = None
         self._turn = threading.Lock()
         self._closed = False
 
@@ -44,9 +45,9 @@ class JediProcess:
                 # A child that died may have done so for another reason than this question.
                 reply = self._exchange(line) or self._exchange(line)
             except OSError:
-                return Answer(None)
+                return Answer(None, has_failed=True)
         if not reply:
-            return Answer(None)
+            return Answer(None, has_failed=True)
         typed, looked_at = json.loads(reply)
         return Answer(typed and Typed(typed[0], tuple(typed[1])), tuple(looked_at))
 
@@ -68,52 +69,30 @@ class JediProcess:
         child = self._child
         if child is None or self._closed:
             return b""
-        assert child.stdin and child.stdout
-        hung = threading.Event()
-
-        def give_up() -> None:
-            hung.set()
-            child.kill()
-
-        timer = threading.Timer(TIMEOUT_SECONDS, give_up)
-        timer.daemon = True
-        timer.start()
         reply = b""
         try:
-            with suppress(OSError):
-                child.stdin.write(line)
-                child.stdin.flush()
-                reply = child.stdout.readline()
+            reply = child.ask(line, lambda stream: stream.readline(), TIMEOUT_SECONDS)
         finally:
-            timer.cancel()
             # Also after Ctrl-C, or the late reply would be taken for the next question's.
             if not reply.endswith(b"\n"):
                 reply = b""
                 self._discard()
-        if hung.is_set() and not reply:
-            raise TimeoutError
         return reply
 
     def _discard(self) -> None:
         child, self._child = self._child, None
         if child is not None:
-            with suppress(OSError), child:
-                child.kill()
+            child.end()
 
 
-def _start() -> Popen[bytes]:
-    import subprocess
+def _start() -> Child:
+    from torchleaf.children import Child  # Most runs need no child, and it is slow to import.
 
     torchleaf_home = os.path.normpath(os.path.join(_HERE, "..", "..", ".."))
     homes = [f"torchleaf={torchleaf_home}", *(f"{name}={_home_of(name)}" for name in _LIBRARIES)]
     # -I and -S: no PYTHONPATH, working folder, sitecustomize or .pth file.
-    return subprocess.Popen(
-        [sys.executable, "-I", "-S", os.path.join(_HERE, "child", "launch.py"), *homes],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.DEVNULL,
-        cwd=_HERE,
-    )
+    launch = os.path.join(_HERE, "child", "launch.py")
+    return Child([sys.executable, "-I", "-S", launch, *homes], cwd=_HERE)
 
 
 def _home_of(library: str) -> str:
