@@ -9,7 +9,7 @@ from tests.project.trees import make_venv
 from torchleaf import __version__
 from torchleaf.cli.commands import run
 from torchleaf.cli.main import COMMANDS
-from torchleaf.cli.positions import Target, parse_target
+from torchleaf.cli.positions import Address, parse_address
 from torchleaf.rules.base.catalogue import all_rules
 
 
@@ -29,16 +29,16 @@ def test_version_and_help(cli):
 @pytest.mark.parametrize(
     ("text", "target"),
     [
-        ("a.py", Target("a.py")),
-        ("a.py:3", Target("a.py", None, 3)),
-        ("a.py:3:5:", Target("a.py", None, 3, 5)),
-        ("a.ipynb:cell2", Target("a.ipynb", 2)),
-        ("a.ipynb:cell2:3:5", Target("a.ipynb", 2, 3, 5)),
-        (r"C:\a:b\c.py:3", Target(r"C:\a:b\c.py", None, 3)),
+        ("a.py", Address("a.py")),
+        ("a.py:3", Address("a.py", None, 3)),
+        ("a.py:3:5:", Address("a.py", None, 3, 5)),
+        ("a.ipynb:cell2", Address("a.ipynb", 2)),
+        ("a.ipynb:cell2:3:5", Address("a.ipynb", 2, 3, 5)),
+        (r"C:\a:b\c.py:3", Address(r"C:\a:b\c.py", None, 3)),
     ],
 )
 def test_positions(text, target):
-    assert parse_target(text) == target
+    assert parse_address(text) == target
 
 
 def test_explain_as_json(project, explain):

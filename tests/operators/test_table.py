@@ -45,8 +45,8 @@ def test_every_refinement_has_an_operator_to_refine() -> None:
 def test_answers_without_importing_torch() -> None:
     program = (
         "import sys\n"
-        "from torchleaf.operators import layers, operators, outcome\n"
-        "assert operators.apply('torch.sin', (outcome.Operand(),), (), None)\n"
+        "from torchleaf.operators import calls, layers, outcome\n"
+        "assert calls.apply('torch.sin', (outcome.Operand(),), (), None)\n"
         "assert layers.is_layer('torch.nn.Linear')\n"
         "sys.exit('torch' in sys.modules)"
     )

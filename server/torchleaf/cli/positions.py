@@ -14,7 +14,7 @@ from torchleaf.source.text import Position, Source
 _TARGET = re.compile(r"(.+?)(?::cell([0-9]{1,9}))?(?::([0-9]{1,9}))?(?::([0-9]{1,9}))?:?", re.S)
 
 
-class Target(NamedTuple):
+class Address(NamedTuple):
     path: str
     cell: int | None = None
     line: int | None = None
@@ -44,15 +44,15 @@ class Target(NamedTuple):
         return self.cell
 
 
-def parse_target(text: str) -> Target:
+def parse_address(text: str) -> Address:
     match = _TARGET.fullmatch(text)
     # A file's own name may end like a position.
     if match is None or os.path.isfile(text):
-        return Target(text)
+        return Address(text)
     cell, line, column = (int(number) if number else None for number in match.groups()[1:])
     if 0 in (cell, line, column):
         raise Refusal(f"{text}: cells, lines and columns are counted from 1")
-    return Target(match[1], cell, line, column)
+    return Address(match[1], cell, line, column)
 
 
 def format_place(path: str, position: Position) -> str:

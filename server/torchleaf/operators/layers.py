@@ -7,7 +7,7 @@ from functools import lru_cache
 from torchleaf.operators import table
 from torchleaf.operators.layer_kinds import composite, functional
 from torchleaf.operators.layer_kinds.members import members_of
-from torchleaf.operators.layer_kinds.use import Use, family
+from torchleaf.operators.layer_kinds.use import LayerUse, family
 from torchleaf.operators.outcome import Argument, Keywords, Layer, Outcome
 from torchleaf.operators.signatures import bind
 
@@ -47,5 +47,5 @@ def forward(
     settings = dict(layer.settings)
     if call is None or not (settings or layer.complete):
         return None
-    use = Use(layer, settings, call, training, own_dtype, default_dtype)
+    use = LayerUse(layer, settings, call, training, own_dtype, default_dtype)
     return composite.FORWARDS.get(family(layer.name), functional.forward)(use)

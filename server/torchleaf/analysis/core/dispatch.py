@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, cast
 
 from torchleaf.analysis.core.calls import Call
-from torchleaf.analysis.core.values import Class, Stream, Value
+from torchleaf.analysis.core.values import Class, Instance, Stream, Value
 
 if TYPE_CHECKING:
     from torchleaf.analysis.core.machine import Machine
 
+P = ParamSpec("P")
+R = TypeVar("R")
 F = TypeVar("F", bound=Callable[..., Any])
 G = TypeVar("G", bound=Callable[..., Any])
 
@@ -24,6 +26,16 @@ class Table(dict[object, F], Generic[F]):
             return function
 
         return register
+
+
+class Hook(Generic[P, R]):
+    """One function that an outer layer supplies, by decorating it with `supply`."""
+
+    run: Callable[P, R]
+
+    def supply(self, function: Callable[P, R]) -> Callable[P, R]:
+        self.run = function
+        return function
 
 
 # By the type of the syntax node.
@@ -50,3 +62,16 @@ package_class: Table[Callable[[Machine, str], Class | None]] = Table()
 
 # By the name of a method, for a receiver of unknown type.
 duck: Table[Callable[[Call], Value | None]] = Table()
+
+# For a receiver of unknown type too. The attribute's or method's name is the call's.
+duck_store: Hook[[Call], Value | None] = Hook()
+duck_method: Hook[[Call], Value | None] = Hook()
+duck_item: Hook[[Call], Value | None] = Hook()
+duck_set_item: Hook[[Call], Value | None] = Hook()
+
+operator_call: Hook[[Call], Value] = Hook()
+named_tuple: Hook[[Call], Value] = Hook()
+other_context: Hook[[Machine, Value], Value] = Hook()
+module_built: Hook[[Machine, Instance], None] = Hook()
+module_store: Hook[[Machine, Instance, str | None, Value], None] = Hook()
+"""The attribute's name is None if it is not known."""

@@ -10,7 +10,7 @@ from torchleaf.analysis.core.choices import Path
 from torchleaf.analysis.core.places import Place
 from torchleaf.analysis.core.snapshots import Snapshot
 from torchleaf.analysis.core.tensors import Cut, Facts, Grad, Mark, Modes, Step, Tensor
-from torchleaf.analysis.core.values import Instance, Use, Value
+from torchleaf.analysis.core.values import Instance, NoneUse, Value
 
 
 @dataclass(slots=True)
@@ -56,7 +56,7 @@ class GradState(NamedTuple):
 @dataclass(slots=True)
 class GradRead(Event):
     state: Snapshot[GradState]
-    use: Use
+    use: NoneUse
     backward: Backward | None
     """The last backward before it."""
 
@@ -98,7 +98,7 @@ class Backward(Event):
 
     loss: Snapshot[Facts]
     modes: Snapshot[Modes]
-    result: Use | None
+    result: NoneUse | None
     """What became of the None that `backward()` returned."""
     leaves: list[Facts] = field(default_factory=list)
     """The leaves that may get a gradient."""

@@ -18,6 +18,7 @@ from torchleaf.analysis.core.tensors import (
     Facts,
     Grad,
     Tensor,
+    traits,
 )
 from torchleaf.analysis.core.values import Instance, Unknown, Value
 
@@ -28,7 +29,6 @@ OWNER = "<owner>"
 """The slot of a gradient that holds the tensor that it was read from."""
 
 _GLANCES_PER_STEP = 16
-_STEP = Facts._fields.index("step")
 
 
 def new_tensor(m: Machine, make: Callable[..., Tree[Facts]], *trees: Any) -> Tensor:
@@ -108,7 +108,7 @@ def update(m: Machine, tensor: Tensor, change: Callable[..., Facts], *trees: Any
     old = tensor.slots[FACTS]
     m.write(tensor, FACTS, m.lift(change, old, *trees))
     update_perhaps(m, tensor.doubles(), change, *trees)
-    if OWNER in tensor.slots and common(old)[1:_STEP] != common(tensor.slots[FACTS])[1:_STEP]:
+    if OWNER in tensor.slots and traits(common(old)) != traits(common(tensor.slots[FACTS])):
         _forget_gradient(m, tensor.slots[OWNER])
 
 
@@ -160,7 +160,7 @@ def update_perhaps(
     unaffected: set[tuple[object, ...]] = set()
     for tensor in tensors:
         old = tensor.slots[FACTS]
-        state = (old,) if type(old) is Choice else (*old[1:_STEP], old.step is None)
+        state = (old,) if type(old) is Choice else (*traits(old), old.step is None)
         if state in unaffected:
             continue
         m.budget -= 1

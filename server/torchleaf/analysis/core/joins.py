@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from itertools import compress, repeat
-from operator import is_not
+from itertools import repeat
 from typing import TYPE_CHECKING, Any
 
 from torchleaf.analysis.core.choices import (
@@ -35,10 +34,6 @@ if TYPE_CHECKING:
     from torchleaf.analysis.core.state import State
 
 _KINDS: dict[type, Kind] = {bool: "bool", int: "int", float: "float", str: "str"}
-_POSITIONS = range(len(Facts._fields))
-_REQUIRES_GRAD, _STEP, _INFERENCE, _GPU_ONLY, _PRESUMED = map(
-    Facts._fields.index, ("requires_grad", "step", "inference", "gpu_only", "presumed")
-)
 
 
 def join(state: State, atom: Atom, yes: Any, no: Any) -> Any:
@@ -123,7 +118,7 @@ def _blur_values(state: State, options: list[Value]) -> Value:
     if tensors and all(isinstance(one, (Const, Unknown)) for one in others):
         # A write to the symbol must reach the tensors that it may be.
         shadow = symbol.shadow = stand_in(state, tensors)
-        shadow.slots = {FACTS: Facts(shadow), GRAD: UNKNOWN_GRAD}
+        shadow.slots = {FACTS: Facts(tensor=shadow), GRAD: UNKNOWN_GRAD}
         shadow.escaped = True
     return symbol
 
@@ -164,19 +159,22 @@ def blur_facts(options: Sequence[Facts]) -> Facts:
     first = options[0]
     if len(options) == 1:
         return first
-    fields: list[Any] = [*first]
+    shared: Sequence[Any] = first
     for other in options[1:]:
-        for position in compress(_POSITIONS, map(is_not, fields, other)):
-            if fields[position] is not None and fields[position] != other[position]:
-                fields[position] = None
-    is_unsure = fields[_INFERENCE] is None and fields[_REQUIRES_GRAD]
-    if is_unsure and any(facts.inference for facts in options):
-        # Whether it records a graph depends on whether it is an inference tensor.
-        fields[_REQUIRES_GRAD] = None
-    fields[_STEP] = fields[_STEP] or _blur_steps(options)
-    for position in (_GPU_ONLY, _PRESUMED):  # These hold if they do for any option.
-        fields[position] = fields[position] is not False
-    return Facts._make(fields)
+        shared = [
+            a if a is b or (a is not None and a == b) else None
+            for a, b in zip(shared, other, strict=True)
+        ]
+    facts = Facts._make(shared)
+    # Whether it records a graph depends on whether it is an inference tensor.
+    is_unsure = facts.inference is None and any(option.inference for option in options)
+    return facts._replace(
+        requires_grad=None if is_unsure and facts.requires_grad else facts.requires_grad,
+        step=facts.step or _blur_steps(options),
+        # These hold if they do for any option.
+        gpu_only=facts.gpu_only is not False,
+        presumed=facts.presumed is not False,
+    )
 
 
 def _blur_steps(options: Sequence[Facts]) -> Step | None:

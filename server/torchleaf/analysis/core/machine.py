@@ -172,6 +172,8 @@ class Machine(State):
         return Step(self.birth, time, name, kind, Place(self.node, self.frame.site), inputs)
 
     def record(self, event: E) -> E:
+        if self.listener is not None:
+            self.listener.recording(event)
         self.work += 1
         key = type(event), event.place.node
         # A general pass mixes what different passes know, so it speaks only where none has.
@@ -191,6 +193,9 @@ class Machine(State):
         return event
 
     def observe(self, node: Node, value: Value) -> None:
+        """For a binding. `eval` does the same for an expression."""
+        if self.listener is not None:
+            self.listener.binding(node, value)
         if self.observer is not None and self.frame.site.source is self.source:
             self.observer(node, value)
 
@@ -271,22 +276,34 @@ class Machine(State):
     def eval(self, node: ast.expr) -> Value:
         self.budget -= 1
         handler = dispatch.expression.get(type(node))
+        if self.listener is not None:
+            self.listener.evaluating(node)
         value = handler(self, node) if handler else self.unknown()
+        if self.listener is not None:
+            self.listener.evaluated(node, value)
         if self.observer is not None and self.frame.site.source is self.source:
             self.observer(node, value)
         return value
 
     def run(self, block: Sequence[ast.stmt]) -> None:
-        dispatch.statement[list](self, block)
+        if self.listener is None:
+            dispatch.statement[list](self, block)
+        else:
+            with self.listener.running_block():
+                dispatch.statement[list](self, block)
 
     def lookup(self, scope: Scope, name: str) -> Value:
         return dispatch.getter[Scope](self, scope, name)
 
     def get(self, value: Value, name: str) -> Value:
+        if self.listener is not None:
+            self.listener.getting(value, name)
         handler = dispatch.getter.get(type(value))
         return handler(self, value, name) if handler else self.unknown()
 
     def set(self, target: Value, name: str, value: Value) -> None:
+        if self.listener is not None:
+            self.listener.setting(target, name, value)
         if handler := dispatch.setter.get(type(target)):
             handler(self, target, name, value)
         else:
@@ -300,6 +317,8 @@ class Machine(State):
         return self.unknown()
 
     def set_item(self, target: Value, index: Value, value: Value) -> None:
+        if self.listener is not None:
+            self.listener.setting_item(target)
         if handler := dispatch.item_setter.get(type(target)):
             handler(self, target, index, value)
         else:
@@ -326,7 +345,12 @@ class Machine(State):
 
     def call(self, callee: Value, call: Call) -> Value:
         handler = dispatch.caller.get(type(callee)) or dispatch.caller[Value]
-        return handler(callee, call)
+        if self.listener is None:
+            return handler(callee, call)
+        self.listener.calling(callee, call)
+        result = handler(callee, call)
+        self.listener.called(callee, call, result)
+        return result
 
     def apply(self, callee: Value | None, *args: Value) -> Value:
         return NONE if callee is None else self.call(callee, Call(self, list(args)))

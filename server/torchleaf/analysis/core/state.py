@@ -9,6 +9,7 @@ from typing import Any, TypeAlias, TypeVar
 
 from torchleaf.analysis.core.choices import Atom, Choice, Path, Tree, assume, combine, prune
 from torchleaf.analysis.core.joins import join, limit
+from torchleaf.analysis.core.listener import Listener
 from torchleaf.analysis.core.snapshots import Snapshot
 from torchleaf.analysis.core.values import MISSING, Obj, Scope, Value
 
@@ -48,6 +49,8 @@ class State:
         """Whether this path has raised or exited."""
         self.lost: list[Value] = []
         """Values that a join has replaced by an unknown one, which may now be any of them."""
+        self.listener: Listener | None = None
+        self._is_joining = False
         self._floor = 0
         self._log: list[tuple[Obj, Hashable, Any]] = []
         self._history: list[tuple[Obj, Hashable, Any]] | None = None
@@ -73,6 +76,12 @@ class State:
             obj.slots.pop(key, None)
         else:
             obj.slots[key] = value
+        if self.listener is not None and not self._is_joining:
+            self.listener.written(obj, key)
+
+    def write_always(self, obj: Obj, key: Hashable, value: Any) -> None:
+        """Bypasses the log, for what was so all along and has only now been worked out."""
+        obj.slots[key] = value
 
     @contextmanager
     def history(self) -> Iterator[dict[Slot, list[Any]]]:
@@ -141,8 +150,10 @@ class State:
         return before
 
     def replay(self, side: Side) -> None:
+        self._is_joining = True
         for (obj, key), value in side.writes.items():
             self.write(obj, key, value)
+        self._is_joining = False
         self.path, self.dead = side.path, side.dead
 
     def enter(self, atom: Atom, outcome: bool) -> Checkpoint:
@@ -161,7 +172,7 @@ class State:
         if yes.dead or no.dead:
             self.replay(no if yes.dead else yes)
             return
-        writes = yes.writes | no.writes
+        writes, self._is_joining = yes.writes | no.writes, True
         left_yes, left_no = self.scope_left(yes), self.scope_left(no)
         self.budget -= len(writes) // 2
         names: list[tuple[Obj, Hashable, Any, Any]] = []
@@ -183,6 +194,7 @@ class State:
         for obj, key, a, b in names:
             self.write(obj, key, join(self, atom, a, b))
         self.after_join()
+        self._is_joining = False
 
     def scope_left(self, side: Side) -> Scope | None:
         """The scope whose names nothing can read any more on this side of a branch."""

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Literal, NamedTuple, TypeAlias
 
 from torchleaf.analysis.core.choices import Atom, Tree
 from torchleaf.analysis.core.places import Place
-from torchleaf.analysis.core.values import Instance, Obj, Unknown, Value
+from torchleaf.analysis.core.values import OFF_CPU, Instance, Obj, Unknown, Value
 
 
 @dataclass(slots=True, unsafe_hash=True)
@@ -30,9 +32,9 @@ CPU = Device("cpu")
 
 def off_cpu(symbol: Unknown) -> Atom:
     """The condition that a symbolic device is an accelerator."""
-    atom: Atom | None = symbol.derived.get("<gpu>")
+    atom: Atom | None = symbol.derived.get(OFF_CPU)
     if atom is None:
-        atom = symbol.derived["<gpu>"] = Atom(symbol.name, (True,), gpu=True)
+        atom = symbol.derived[OFF_CPU] = Atom(symbol.name, (True,), gpu=True)
     return atom
 
 
@@ -127,6 +129,11 @@ class Facts(NamedTuple):
     presumed: bool = False
     """`leaf` and `requires_grad` presume that an unseen caller left gradients enabled."""
 
+
+traits: Callable[[Facts], tuple[object, ...]] = attrgetter(
+    "leaf", "requires_grad", "retains", "parameter", "device", "dtype", "rank", "contiguous"
+)
+"""What a tensor is like, without its identity and its history."""
 
 UNKNOWN_FACTS = Facts()
 NUMBER = Facts(leaf=True, requires_grad=False, retains=False, parameter=False, rank=0)

@@ -50,7 +50,7 @@ NONE, TRUE, FALSE = Const(None), Const(True), Const(False)
 
 
 @dataclass(slots=True)
-class Use:
+class NoneUse:
     """What the program went on to do with an unwanted None."""
 
     tested: bool = False
@@ -67,7 +67,7 @@ class Absent(Const):
 
     __slots__ = ("use",)
 
-    def __init__(self, use: Use) -> None:
+    def __init__(self, use: NoneUse) -> None:
         super().__init__(None)
         self.use = use
 
@@ -83,6 +83,11 @@ class Obj(Value):
 
 
 Kind: TypeAlias = Literal["bool", "int", "float", "str", "size", "array", "plain"]
+
+
+# What may be derived from a symbol: the object that it is, the conditions that it is true and that
+# it names a GPU, and the type that calling it gives.
+INSTANCE, TRUTH, OFF_CPU, RETURNS = "<instance>", "<truth>", "<gpu>", "<returns>"
 
 
 class Unknown(Obj):
@@ -330,6 +335,8 @@ class Class(Obj):
 
 
 MODULE = "torch.nn.Module"
+CHILDREN = "<children>"
+"""The slot of a container module that holds its layers."""
 
 
 class Instance(Obj):
@@ -359,7 +366,7 @@ class Instance(Obj):
         self.is_module = cls.derives(MODULE)
         self.unbound = Unknown(born)  # Gives symbols for the attributes that are not known.
         self.unbound.name = "self"
-        self.unbound.slots["<instance>"] = self  # A method that is not known may still change it.
+        self.unbound.slots[INSTANCE] = self  # A method that is not known may still change it.
         self.stored: dict[str, Place] = {}  # Where each attribute was last assigned.
 
     def attributes(self) -> list[tuple[str, Any]]:

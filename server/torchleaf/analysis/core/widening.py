@@ -8,7 +8,7 @@ from typing import Any
 from torchleaf.analysis.core.choices import Atom, Choice, Path, leaves
 from torchleaf.analysis.core.joins import blur, blur_facts, kind_of, one_of
 from torchleaf.analysis.core.state import Slot, State
-from torchleaf.analysis.core.tensors import FACTS, UNKNOWN_FACTS, Facts, Grad, Modes, Tensor
+from torchleaf.analysis.core.tensors import FACTS, UNKNOWN_FACTS, Facts, Grad, Modes, Tensor, traits
 from torchleaf.analysis.core.values import (
     ITEMS,
     MISSING,
@@ -24,7 +24,6 @@ from torchleaf.analysis.core.values import (
 )
 
 _DEEPEST = 3
-_FIRST_FACT, _STEP = Facts._fields.index("leaf"), Facts._fields.index("step")
 _NOW: Mapping[Slot, Any] = {}
 
 
@@ -50,7 +49,7 @@ def covers(old: Any, new: Any, then: Mapping[Slot, Any] = _NOW, depth: int = 0) 
     if kind is not type(new):
         return False
     if kind is Facts:
-        before, after = _known(old), _known(new)
+        before, after = traits(old), traits(new)
         return before == after or all(map(_covers_fact, before, after))
     if kind is Tensor:
         return covers(then.get((old, FACTS)) or old.slots[FACTS], new.slots[FACTS], then, depth)
@@ -110,7 +109,7 @@ def _conduct(value: Any, is_exact: bool) -> object:
     if type(value) is Const:
         return value
     if type(value) is Facts:
-        return _known(value)
+        return traits(value)
     if type(value) is Unknown:
         if value.slots or value.dotted or value.free or value.cut:
             return None
@@ -118,24 +117,19 @@ def _conduct(value: Any, is_exact: bool) -> object:
         return None if inner is None else (value.kind, value.type_name, value.rank, inner)
     if type(value) is not Tensor or is_exact:
         return None
-    facts = {(*_known(one), one.cut is None) for one in leaves(value.slots[FACTS])}
+    facts = {(*traits(one), one.cut is None) for one in leaves(value.slots[FACTS])}
     return facts if len(facts) == 1 else None
 
 
 def is_blank(old: Any) -> bool:
     """Whether these are facts of which nothing but symbols is known."""
-    return type(old) is Facts and all(fact is None or _is_symbol(fact) for fact in _known(old))
-
-
-def _known(facts: tuple[Any, ...]) -> tuple[Any, ...]:
-    """The facts themselves, without identity and history."""
-    return facts[_FIRST_FACT:_STEP]
+    return type(old) is Facts and all(fact is None or _is_symbol(fact) for fact in traits(old))
 
 
 def outline_of(tree: Any) -> frozenset[Any]:
     """What a tensor's slot says, without the symbols and places that each pass makes anew."""
     return frozenset(
-        tuple("symbol" if _is_symbol(fact) else fact for fact in _known(one))
+        tuple("symbol" if _is_symbol(fact) else fact for fact in traits(one))
         if type(one) is Facts
         else getattr(one, "state", type(one))
         for one in leaves(tree)

@@ -12,7 +12,7 @@ from torchleaf.analysis.python.contexts import no_context
 from torchleaf.analysis.pytorch.data import LOADER, SENT_TO
 from torchleaf.analysis.pytorch.modes import autocast
 from torchleaf.analysis.pytorch.modules import module_method, move_module
-from torchleaf.analysis.pytorch.moves import Target
+from torchleaf.analysis.pytorch.moves import Destination
 from torchleaf.analysis.pytorch.scaling import harmless, run_backward
 
 ACCELERATOR = "accelerate.Accelerator"
@@ -41,7 +41,9 @@ def _prepare(call: Call, accelerator: Instance) -> Value:
     m, device = call.m, _accelerator_device(call.m, accelerator)
     for value in call.args[1:]:
         if isinstance(value, Instance) and value.is_module:
-            move_module(m, value, Target(True, device, casts=True))  # It may use mixed precision.
+            move_module(
+                m, value, Destination(True, device, casts=True)
+            )  # It may use mixed precision.
         elif isinstance(value, Instance) and value.cls.derives(LOADER):
             m.write(value, SENT_TO, device)
         elif not isinstance(value, Instance):

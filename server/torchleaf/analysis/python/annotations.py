@@ -115,7 +115,7 @@ def _refined(m: Machine, symbol: Unknown, node: ast.expr, scope: Scope) -> Value
         return shadow(m, symbol)
     elif dotted == "torch.nn.Parameter" and symbol.shadow is None:
         tensor = shadow(m, symbol)
-        tensor.slots[FACTS] = tensor.slots[FACTS]._replace(leaf=True, parameter=True)
+        m.write_always(tensor, FACTS, tensor.slots[FACTS]._replace(leaf=True, parameter=True))
         return tensor
     elif dotted == "torch.device":
         return Device(None, symbol=symbol)

@@ -10,7 +10,7 @@ from typing import Any
 
 from torchleaf.analysis.core.calls import Call
 from torchleaf.analysis.core.choices import Choice, leaves
-from torchleaf.analysis.core.dispatch import expression, native
+from torchleaf.analysis.core.dispatch import expression, operator_call
 from torchleaf.analysis.core.escape import escape
 from torchleaf.analysis.core.facts import as_tensor, is_tensor, update
 from torchleaf.analysis.core.joins import kind_of
@@ -58,7 +58,7 @@ _LONGEST_SEQUENCE = 64
 
 
 def tensor_operator(m: Machine, name: str, *operands: Value) -> Value:
-    return native["Tensor.<operator>"](Call(m, list(operands), name=f"Tensor.__{name}__"))
+    return operator_call.run(Call(m, list(operands), name=f"Tensor.__{name}__"))
 
 
 def acts_as_tensor(value: Value) -> bool:
@@ -187,7 +187,7 @@ def compact(items: Items) -> Items:
 
 def _perhaps_in_place(facts: Facts) -> Facts:
     facts = facts._replace(dtype=None, retains=None)
-    return facts if facts.requires_grad else Facts(facts.tensor, device=facts.device)
+    return facts if facts.requires_grad else Facts(tensor=facts.tensor, device=facts.device)
 
 
 def augmented(m: Machine, op: ast.operator, old: Value, other: Value) -> Value:

@@ -75,6 +75,8 @@ def _block(m: Machine, block: Sequence[ast.stmt]) -> None:
     m.nesting += 1
     m.resolver.interrupt()
     for index, node in enumerate(block, 1):
+        if m.listener is not None:
+            m.listener.running(node)
         m.budget -= 1
         if m.budget < -OVERDRAFT:
             give_up(m)

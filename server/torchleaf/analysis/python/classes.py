@@ -12,6 +12,9 @@ from torchleaf.analysis.core.dispatch import (
     item_getter,
     item_setter,
     iterator,
+    module_built,
+    module_store,
+    named_tuple,
     native,
     native_property,
     setter,
@@ -21,6 +24,7 @@ from torchleaf.analysis.core.escape import Reach, escape
 from torchleaf.analysis.core.machine import Machine
 from torchleaf.analysis.core.values import (
     MISSING,
+    MODULE,
     NONE,
     OPEN,
     TRUE,
@@ -59,7 +63,7 @@ def _class(m: Machine, node: ast.ClassDef) -> None:
     if any(base.name.startswith("enum.") for base in cls.lineage):
         value = m.unknown("plain")
     elif cls.derives("typing.NamedTuple"):
-        value = native["<named tuple>"](Call(m, [cls]))
+        value = named_tuple.run(Call(m, [cls]))
     made = decorated(m, value, node.decorator_list)
     # Decorators that cannot be followed nearly always register the class and return it.
     bind(m, node.name, value if isinstance(made, Unknown) else made)
@@ -75,7 +79,8 @@ def find(m: Machine, lineage: list[Class], name: str) -> Value | None:
             continue
         full = f"{cls.name}.{name}"
         if cls.opaque and name in ("__init__", "forward"):
-            return Native(name, native[f"<foreign {name}>"], binds=True)
+            run = _foreign_init if name == "__init__" else native[f"{MODULE}.forward"]
+            return Native(name, run, binds=True)
         if full in native:
             return Native(full, native[full], binds=True)
         if full in native_property:
@@ -137,7 +142,7 @@ def _set_attribute(m: Machine, instance: Instance, name: str, value: Value) -> N
     if isinstance(found, Descriptor) and found.setter is not None and value is not MISSING:
         m.apply(found.setter, instance, value)
     elif instance.is_module:
-        native["<module store>"](Call(m, [instance, value], name=name))
+        module_store.run(m, instance, name, value)
     else:
         store(m, instance, name, value)
 
@@ -179,11 +184,10 @@ def construct(cls: Class, call: Call) -> Value:
     if (initialise := find(m, cls.lineage, "__init__")) is not None:
         m.call(Bound(initialise, instance), call)
     if instance.is_module and cls.node is not None:
-        native["<module built>"](Call(m, [instance]))
+        module_built.run(m, instance)
     return instance
 
 
-@native("<foreign __init__>")
 def _foreign_init(call: Call) -> Value:
     unfollowed(NONE, call.rest())
     return NONE

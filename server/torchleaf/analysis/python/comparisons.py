@@ -16,6 +16,8 @@ from torchleaf.analysis.core.tensors import Device, Dtype, Tensor
 from torchleaf.analysis.core.values import (
     MISSING,
     NONE,
+    OFF_CPU,
+    TRUTH,
     Absent,
     Class,
     Const,
@@ -87,7 +89,7 @@ def _comparison(m: Machine, op: type, left: Value, right: Value) -> Value:
     if op in _ORDERS and isinstance(answer, Choice) and _may_be_elementwise(left, right):
         # The result may be a tensor or an array, but a test of it is this very condition.
         result = m.unknown()
-        result.derived["<truth>"] = answer
+        result.derived[TRUTH] = answer
         return result
     return as_value(m, answer, is_assumed(left, right))
 
@@ -143,7 +145,7 @@ def _is_none(value: Value) -> bool:
 def is_none(m: Machine, value: Value) -> Tree[bool]:
     if not isinstance(value, Unknown):
         return _is_none(value)
-    true = value.derived.get("<truth>")
+    true = value.derived.get(TRUTH)
     if value.kind not in (None, "plain") or (true and m.path.get(true.atom)):
         return False
     return condition(value, IS_NONE, f"{value.name} is None")
@@ -180,7 +182,7 @@ def equal(m: Machine, left: Value, right: Value) -> Tree[bool]:
 
 def _is_device(value: Value) -> bool:
     if isinstance(value, Unknown):
-        return "<gpu>" in value.derived or value.name.lower().endswith("device")
+        return OFF_CPU in value.derived or value.name.lower().endswith("device")
     return isinstance(value, Device)
 
 

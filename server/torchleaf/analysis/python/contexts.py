@@ -9,7 +9,7 @@ from typing import Any
 
 from torchleaf.analysis.core.calls import Call
 from torchleaf.analysis.core.choices import Atom, Choice, either
-from torchleaf.analysis.core.dispatch import caller, duck, getter, native, statement
+from torchleaf.analysis.core.dispatch import caller, duck, getter, native, other_context, statement
 from torchleaf.analysis.core.escape import forget_modes
 from torchleaf.analysis.core.joins import join
 from torchleaf.analysis.core.machine import EXIT, Frame, Machine
@@ -64,7 +64,7 @@ def within(m: Machine, manager: Value, body: Body) -> None:
         body(m.unknown("plain"))
     else:
         # A device, or a manager of unknown effect: either may switch torch's modes.
-        within(m, native["<context>"](Call(m, [manager])), body)
+        within(m, other_context.run(m, manager), body)
 
 
 @caller(Context)

@@ -128,20 +128,22 @@ def _run_for(m: Machine, module: Module, source: Source, name: str) -> None:
     if not nodes or m.frame.depth > _DEEPEST_IMPORT:
         return
     module.ran.update(nodes)
-    saved = m.frame, m.node, m.budget, m.reached, m.general, m.gpu_branch, m.world.slots[MODES]
+    saved = m.frame, m.node, m.budget, m.reached, m.general, m.gpu_branch
     site, depth = Site(source, None, m.here), m.frame.depth + 1
     # What another file does by itself is reported when that file is checked.
     m.budget, m.reached, m.general, m.gpu_branch = _IMPORT_BUDGET, True, False, False
-    m.world.slots[MODES] = Modes()
     recorded = len(m.events)
     with m.timeless():
+        modes = m.world.slots[MODES]
+        m.write(m.world, MODES, Modes())
         for node in nodes:
             m.frame = Frame(0, module, site)
             m.frame.depth, m.dead = depth, False
             m.run([node])
         _allow_for_the_rest(m, module, source, name)
+        m.write(m.world, MODES, modes)
     del m.events[recorded:]
-    m.frame, m.node, m.budget, m.reached, m.general, m.gpu_branch, m.world.slots[MODES] = saved
+    m.frame, m.node, m.budget, m.reached, m.general, m.gpu_branch = saved
 
 
 def _allow_for_the_rest(m: Machine, module: Module, source: Source, name: str) -> None:
@@ -157,7 +159,7 @@ def _allow_for_the_rest(m: Machine, module: Module, source: Source, name: str) -
         if "retain_grad" in source.text:
             m.unseen_retain = m.time
     if name in outline.file_outer_names(source):
-        module.slots[name] = module.unbound.part(name)
+        m.write(module, name, module.unbound.part(name))
 
 
 def _loaded(m: Machine, found: ProjectModule) -> Module:

@@ -9,6 +9,7 @@ from torchleaf.analysis.core.facts import shadow
 from torchleaf.analysis.core.machine import Machine
 from torchleaf.analysis.core.values import (
     FALSE,
+    INSTANCE,
     MODULE,
     OPEN,
     TRUE,
@@ -121,11 +122,11 @@ def of_type(m: Machine, symbol: Unknown, lineage: tuple[str, ...]) -> Value:
 
 def foreign_instance(m: Machine, symbol: Unknown, cls: Class) -> Instance:
     """An instance, perhaps of a subclass, that was built by code that was not followed."""
-    instance: Instance | None = symbol.derived.get("<instance>")
+    instance: Instance | None = symbol.derived.get(INSTANCE)
     if instance is None:
         vague = Class(0, cls.name, [base for base in cls.lineage if base.node is None])
         vague.opaque = True
-        instance = symbol.derived["<instance>"] = Instance(symbol.born, vague, m.here)
+        instance = symbol.derived[INSTANCE] = Instance(symbol.born, vague, m.here)
         instance.slots[OPEN] = TRUE
         instance.unbound.name = symbol.name
     return instance

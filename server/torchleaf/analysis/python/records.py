@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 
 from torchleaf.analysis.core.calls import Call
-from torchleaf.analysis.core.dispatch import native
+from torchleaf.analysis.core.dispatch import named_tuple, native
 from torchleaf.analysis.core.values import (
     MISSING,
     NONE,
@@ -60,7 +60,8 @@ def _dataclass(call: Call) -> Value:
             m.apply(find(m, instance.cls.lineage, "__post_init__"), instance)
         return NONE
 
-    cls.slots.setdefault("__init__", Native("__init__", initialise, binds=True))
+    if "__init__" not in cls.slots:
+        call.m.write(cls, "__init__", Native("__init__", initialise, binds=True))
     return cls
 
 
@@ -76,7 +77,7 @@ def _tuple_maker(fields: dict[str, Value]) -> Native:
     return Native("tuple", lambda call: Tuple(Items.of(_field_values(call, fields)), tuple(fields)))
 
 
-@native("<named tuple>")
+@named_tuple.supply
 def _named_tuple_class(call: Call) -> Value:
     cls = call.args[0]
     assert isinstance(cls, Class)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from torchleaf.analysis.core.calls import Call
 from torchleaf.analysis.core.choices import Tree, combine, either, leaves
-from torchleaf.analysis.core.dispatch import native
+from torchleaf.analysis.core.dispatch import module_store, native
 from torchleaf.analysis.core.escape import Reach, escape, forget_name
 from torchleaf.analysis.core.facts import facts_of
 from torchleaf.analysis.core.machine import Machine
@@ -157,7 +157,7 @@ def _setattr(call: Call) -> Value:
 def store_anywhere(m: Machine, owner: Value, value: Value) -> None:
     """Sets an attribute whose name is not known."""
     if isinstance(owner, Instance) and owner.is_module:
-        native["<module store>"](Call(m, [owner, value]))
+        module_store.run(m, owner, None, value)
         return
     if isinstance(owner, Instance):
         m.write(owner, OPEN, TRUE)

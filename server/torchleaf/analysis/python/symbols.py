@@ -7,6 +7,10 @@ from torchleaf.analysis.core.choices import Choice, leaves
 from torchleaf.analysis.core.dispatch import (
     caller,
     duck,
+    duck_item,
+    duck_method,
+    duck_set_item,
+    duck_store,
     getter,
     item_getter,
     item_setter,
@@ -18,7 +22,9 @@ from torchleaf.analysis.core.dispatch import (
 from torchleaf.analysis.core.escape import escape
 from torchleaf.analysis.core.machine import Machine
 from torchleaf.analysis.core.values import (
+    INSTANCE,
     MISSING,
+    RETURNS,
     Absent,
     Const,
     Function,
@@ -70,20 +76,20 @@ def member(m: Machine, symbol: Unknown, name: str, type_name: str | None) -> Val
     if found is not None and found.kind == "instance":
         return of_type(m, part, found.lineage)
     if found is not None:
-        part.derived["<returns>"] = found.lineage
+        part.derived[RETURNS] = found.lineage
     return part
 
 
 @setter(Unknown)
 def _set(m: Machine, symbol: Unknown, name: str, value: Value) -> None:
-    if symbol.kind is None and duck["<store>"](Call(m, [symbol, value], name=name)) is not None:
+    if symbol.kind is None and duck_store.run(Call(m, [symbol, value], name=name)) is not None:
         return
     m.write(symbol, name, value)
 
 
 @item_getter(Unknown)
 def _get_item(m: Machine, symbol: Unknown, index: Value) -> Value:
-    if symbol.shadow is not None and (found := _duck(m, "<item>", symbol, index)) is not None:
+    if symbol.shadow is not None and (found := duck_item.run(Call(m, [symbol, index]))) is not None:
         return found
     if symbol.dotted is not None and root_of(symbol.dotted) == "typing":
         return symbol
@@ -101,7 +107,7 @@ def _get_item(m: Machine, symbol: Unknown, index: Value) -> Value:
 
 @item_setter(Unknown)
 def _set_item(m: Machine, symbol: Unknown, index: Value, value: Value) -> None:
-    if symbol.shadow is not None and _duck(m, "<set item>", symbol, index, value) is not None:
+    if symbol.shadow is not None and duck_set_item.run(Call(m, [symbol, index, value])) is not None:
         return
     if isinstance(index, Const) and symbol.kind != "array":
         m.write(symbol, ("item", index), m.unknown() if symbol.kind is None else value)
@@ -127,17 +133,17 @@ def _call(callee: Unknown, call: Call) -> Value:
             return result
     if owner is not None and owner.shadow is not None:
         call.name = callee.member
-        if (result := duck["<method>"](call.with_args([owner, *call.args]))) is not None:
+        if (result := duck_method.run(call.with_args([owner, *call.args]))) is not None:
             return result
     if callee.member.startswith("assert"):
         return m.unknown("plain")
     if callee.kind is not None:
         return inert(call, callee.member, owner)
     result = unfollowed(owner or callee, call)
-    if owner is not None and "<instance>" not in owner.slots:
+    if owner is not None and INSTANCE not in owner.slots:
         _forget_members(m, owner)
     assert isinstance(result, Unknown)
-    return of_type(m, result, callee.derived.get("<returns>", ()))
+    return of_type(m, result, callee.derived.get(RETURNS, ()))
 
 
 def _expected(call: Call) -> None:

@@ -18,10 +18,12 @@ from torchleaf.analysis.core.choices import (
 from torchleaf.analysis.core.machine import Machine
 from torchleaf.analysis.core.tensors import Tensor
 from torchleaf.analysis.core.values import (
+    CHILDREN,
     FALSE,
     NONE,
     OPEN,
     TRUE,
+    TRUTH,
     Absent,
     Const,
     Dict,
@@ -81,7 +83,7 @@ def _truth(m: Machine, value: Value) -> Tree[bool]:
         m.numbers_tested += type(value.value) is int
         return bool(value.value)
     if isinstance(value, Unknown):
-        return condition(value, "<truth>", value.name)
+        return condition(value, TRUTH, value.name)
     if isinstance(value, (List, Tuple)):
         items = value.items
         return either(items.sure > 0 or (False if items.exact else None))
@@ -92,7 +94,7 @@ def _truth(m: Machine, value: Value) -> Tree[bool]:
         plain = all(
             "__len__" not in cls.slots and "__bool__" not in cls.slots for cls in value.cls.lineage
         )
-        sized = value.cls.partly_known or "<children>" in value.slots
+        sized = value.cls.partly_known or CHILDREN in value.slots
         return either(True if plain and not sized else None)
     return either(None if isinstance(value, (Tensor, Stream)) else True)
 

@@ -22,7 +22,16 @@ from torchleaf.analysis.core.tensors import (
     Step,
     Tensor,
 )
-from torchleaf.analysis.core.values import MISSING, NONE, Absent, Items, Tuple, Unknown, Use, Value
+from torchleaf.analysis.core.values import (
+    MISSING,
+    NONE,
+    Absent,
+    Items,
+    NoneUse,
+    Tuple,
+    Unknown,
+    Value,
+)
 from torchleaf.analysis.python.truth import known_truth
 from torchleaf.analysis.pytorch.arguments import operands
 from torchleaf.analysis.pytorch.gradients import give_grad, gradient_for
@@ -137,7 +146,7 @@ class _Walk:
                 set_grad(m, tensor, new if had or (gets and sure) else UNKNOWN_GRAD)
 
 
-def _start(call: Call, outputs: Value, result: Use | None) -> _Walk:
+def _start(call: Call, outputs: Value, result: NoneUse | None) -> _Walk:
     m = call.m
     roots = operands(m, outputs) or [UNKNOWN_FACTS]
     loss = roots[0] if len(roots) == 1 else UNKNOWN_FACTS
@@ -161,7 +170,7 @@ def _tensors(trees: list[Tree[Facts]]) -> list[Tensor]:
 @native("Tensor.backward", "torch.autograd.backward")
 def backward(call: Call) -> Value:
     m, loss = call.m, call.arg(0, "tensors")
-    use = Use() if is_tensor(loss) else None
+    use = NoneUse() if is_tensor(loss) else None
     walk = _start(call, loss, use)
     retains, creates = _graph_options(call, 2)
     if "retain_variables" in call.keywords:

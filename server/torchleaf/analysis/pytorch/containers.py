@@ -11,6 +11,7 @@ from torchleaf.analysis.core.facts import common, facts_of
 from torchleaf.analysis.core.machine import Machine
 from torchleaf.analysis.core.tensors import Tensor
 from torchleaf.analysis.core.values import (
+    CHILDREN,
     ITEMS,
     NONE,
     Const,
@@ -25,7 +26,7 @@ from torchleaf.analysis.python.dicts import entries
 from torchleaf.analysis.python.loops import loop
 from torchleaf.analysis.pytorch.constructors import parameter
 from torchleaf.analysis.pytorch.modules import Method, initialise, module_method
-from torchleaf.analysis.pytorch.registry import CHILDREN, adopt
+from torchleaf.analysis.pytorch.registry import adopt
 
 SEQUENTIAL = "torch.nn.Sequential"
 LISTS = (SEQUENTIAL, "torch.nn.ModuleList", "torch.nn.ParameterList")

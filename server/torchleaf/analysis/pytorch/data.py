@@ -24,13 +24,13 @@ from torchleaf.analysis.core.values import (
 from torchleaf.analysis.python.dicts import dict_of, entries
 from torchleaf.analysis.pytorch.factories import new_leaf
 from torchleaf.analysis.pytorch.modules import module_method
-from torchleaf.analysis.pytorch.moves import Target, move
+from torchleaf.analysis.pytorch.moves import Destination, move
 from torchleaf.analysis.pytorch.operations import operator
 from torchleaf.analysis.pytorch.parallel import each_tensor
 
 LOADER, TENSOR_DATASET = "torch.utils.data.DataLoader", "torch.utils.data.TensorDataset"
 DATASETS = ("torch.utils.data.Dataset", "torch.utils.data.IterableDataset", TENSOR_DATASET)
-SENT_TO = "<sent to>"
+SENT_TO, _COLLATE, _BATCHED = "<sent to>", "<collate>", "<batched>"
 """The slot of a loader whose batches a framework moves to a device."""
 _LABELLED_IMAGES = frozenset(
     "MNIST FashionMNIST KMNIST EMNIST CIFAR10 CIFAR100 SVHN STL10 ImageFolder ImageNet".split()
@@ -56,9 +56,9 @@ def _row(call: Call, dataset: Instance) -> Value:
 def _loader(call: Call, loader: Instance) -> Value:
     m = call.m
     m.write(loader, "dataset", call.arg(1, "dataset"))
-    m.write(loader, "<collate>", call.given(7, "collate_fn") or NONE)
+    m.write(loader, _COLLATE, call.given(7, "collate_fn") or NONE)
     batched = call.given(2, "batch_size") != NONE and not call.more_keywords
-    m.write(loader, "<batched>", Const(batched))
+    m.write(loader, _BATCHED, Const(batched))
     return NONE
 
 
@@ -73,11 +73,11 @@ def _batches(call: Call, loader: Instance) -> Value:
 
     def batch(position: int | None) -> Value:
         m.node = node
-        if loader.slots.get("<batched>") != Const(True):
+        if loader.slots.get(_BATCHED) != Const(True):
             return m.unknown()
         sample = m.split(m.get(loader, "dataset"), lambda one: _sample(m, one))
         m.node = node
-        collate = loader.slots["<collate>"]
+        collate = loader.slots[_COLLATE]
         made = (
             _collated(m, sample)
             if collate == NONE
@@ -85,7 +85,7 @@ def _batches(call: Call, loader: Instance) -> Value:
         )
         if (device := loader.slots.get(SENT_TO)) is None:
             return made
-        return each_tensor(m, made, lambda tensor: move(m, tensor, Target(True, device), "to"))
+        return each_tensor(m, made, lambda tensor: move(m, tensor, Destination(True, device), "to"))
 
     return Stream(batch, holds=(loader,))
 

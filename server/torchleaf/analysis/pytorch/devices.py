@@ -10,7 +10,7 @@ from torchleaf.analysis.core.choices import Atom, Choice, Tree, combine, either
 from torchleaf.analysis.core.dispatch import getter, native
 from torchleaf.analysis.core.machine import Machine
 from torchleaf.analysis.core.tensors import CPU, Device, Dtype, Modes, off_cpu
-from torchleaf.analysis.core.values import Const, Unknown, Value
+from torchleaf.analysis.core.values import OFF_CPU, Const, Unknown, Value
 from torchleaf.analysis.python.packages import dotted_name
 from torchleaf.analysis.python.truth import as_value, condition, narrowed
 from torchleaf.operators.dtypes import NAMES, is_differentiable
@@ -32,7 +32,7 @@ def _last_name(symbol: Unknown) -> str:
 def names_device(symbol: Unknown) -> bool:
     """Whether an unknown value is plainly a device, by its use or by its name."""
     return bool(
-        "<gpu>" in symbol.derived or symbol.prefix or _NAMES_DEVICE.search(_last_name(symbol))
+        OFF_CPU in symbol.derived or symbol.prefix or _NAMES_DEVICE.search(_last_name(symbol))
     )
 
 

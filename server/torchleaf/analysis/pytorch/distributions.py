@@ -32,7 +32,7 @@ def distribution(call: Call) -> Value:
         step = m.step(inner.name, "compute", tuple(edges))
 
         def make(tensor: Tensor, flow: Flow) -> Facts:
-            return computed(Facts(tensor), step, flow, differentiable=inner.name != "sample")
+            return computed(Facts(tensor=tensor), step, flow, differentiable=inner.name != "sample")
 
         return new_tensor(m, make, flow_of(m, edges))
 

@@ -9,11 +9,27 @@ from __future__ import annotations
 import re
 
 from torchleaf.analysis.core.calls import Call
-from torchleaf.analysis.core.dispatch import duck, native_property
+from torchleaf.analysis.core.dispatch import (
+    duck,
+    duck_item,
+    duck_method,
+    duck_set_item,
+    duck_store,
+    native_property,
+)
 from torchleaf.analysis.core.events import OddAttribute
 from torchleaf.analysis.core.facts import shadow, vague_tensor
 from torchleaf.analysis.core.tensors import Facts
-from torchleaf.analysis.core.values import NONE, Instance, Items, Tuple, Unknown, Value, pair
+from torchleaf.analysis.core.values import (
+    INSTANCE,
+    NONE,
+    Instance,
+    Items,
+    Tuple,
+    Unknown,
+    Value,
+    pair,
+)
 from torchleaf.analysis.pytorch.backward import backward
 from torchleaf.analysis.pytorch.moves import MOVES
 from torchleaf.analysis.pytorch.operations import operate, operate_on_any, tentative
@@ -36,7 +52,7 @@ def _symbol(call: Call) -> Unknown | None:
     value = call.args[0]
     if not isinstance(value, Unknown) or value.kind or value.type_name or value.dotted:
         return None
-    return value if "torch" in call.m.packages and "<instance>" not in value.slots else None
+    return value if "torch" in call.m.packages and INSTANCE not in value.slots else None
 
 
 def _run(call: Call, name: str) -> Value | None:
@@ -56,7 +72,7 @@ def _shared_method(call: Call) -> Value | None:
     return result and tentative(Call(call.m, call.args[:1]), result)
 
 
-@duck("<method>")
+@duck_method.supply
 def _other_method(call: Call) -> Value | None:
     method = tensor_method(call.name)
     if method is None or call.name in ("values", "indices", "type", "apply_", "size"):
@@ -104,7 +120,7 @@ def _is_cuda(call: Call) -> Value | None:
     return symbol and native_property["Tensor.is_cuda"](call.m, shadow(call.m, symbol))
 
 
-@duck("<store>")
+@duck_store.supply
 def _store(call: Call) -> Value | None:
     m, symbol, name = call.m, _symbol(call), call.name
     if symbol is None:
@@ -119,7 +135,7 @@ def _store(call: Call) -> Value | None:
     return None
 
 
-@duck("<item>")
+@duck_item.supply
 def _item(call: Call) -> Value | None:
     symbol = _symbol(call)
     if (
@@ -132,7 +148,7 @@ def _item(call: Call) -> Value | None:
     return operate_on_any(call)
 
 
-@duck("<set item>")
+@duck_set_item.supply
 def _set_item(call: Call) -> Value | None:
     call.name = "Tensor.__setitem__"
     return operate(call)

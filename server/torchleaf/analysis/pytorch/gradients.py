@@ -26,7 +26,7 @@ from torchleaf.analysis.core.tensors import (
     Input,
     Tensor,
 )
-from torchleaf.analysis.core.values import MISSING, NONE, Absent, Const, Unknown, Use, Value
+from torchleaf.analysis.core.values import MISSING, NONE, Absent, Const, NoneUse, Unknown, Value
 
 _NEVER_SET = Grad("unset")
 
@@ -78,7 +78,7 @@ def gradient_for(m: Machine, facts: Facts, has_graph: bool | None) -> Tensor:
 
 @native_property("Tensor.grad")
 def read_grad(m: Machine, owner: Value) -> Value:
-    state, use = grad_state(m, owner), Use()
+    state, use = grad_state(m, owner), NoneUse()
     m.record(GradRead(m.here, m.snapshot(state), use, m.last_backward))
     made: dict[object, Value] = {}
 

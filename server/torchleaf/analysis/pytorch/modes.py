@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from torchleaf.analysis.core.calls import Call
-from torchleaf.analysis.core.dispatch import native
+from torchleaf.analysis.core.dispatch import native, other_context
 from torchleaf.analysis.core.escape import escape
 from torchleaf.analysis.core.machine import Machine
 from torchleaf.analysis.core.tensors import CPU, Device, Dtype, Modes
@@ -126,9 +126,8 @@ def autocast(call: Call) -> Value:
     )
 
 
-@native("<context>")
-def _other_context(call: Call) -> Value:
-    m, manager = call.m, call.args[0]
+@other_context.supply
+def _other_context(m: Machine, manager: Value) -> Value:
     if isinstance(manager, Device) or (isinstance(manager, Unknown) and names_device(manager)):
         device = _as_default(m, manager)
         return switching(m, ("device",), lambda modes, one: modes._replace(device=one), device)

@@ -6,7 +6,7 @@ from typing import Literal, TypeAlias, TypeGuard
 
 from torchleaf.analysis.core.calls import Call
 from torchleaf.analysis.core.choices import leaves
-from torchleaf.analysis.core.dispatch import native
+from torchleaf.analysis.core.dispatch import module_built, native
 from torchleaf.analysis.core.escape import escape
 from torchleaf.analysis.core.events import LayerRebuilt, LayersHeld
 from torchleaf.analysis.core.facts import common, facts_of
@@ -31,7 +31,8 @@ from torchleaf.analysis.pytorch.arguments import expose
 from torchleaf.analysis.pytorch.modules import module_method
 from torchleaf.analysis.pytorch.registry import contents
 
-_HOOKS = {"register_forward_pre_hook": "<hooks before>", "register_forward_hook": "<hooks after>"}
+_BEFORE, _AFTER = "<hooks before>", "<hooks after>"
+_HOOKS = {"register_forward_pre_hook": _BEFORE, "register_forward_hook": _AFTER}
 _DEEPEST = 3
 _HOLDERS: dict[type, Literal["list", "tuple", "dict", "object"]] = {
     List: "list",
@@ -49,15 +50,15 @@ def _call(call: Call, module: Instance) -> Value:
         module.applied = True
         _check_rebuilt(m, module)
     call = call.rest()
-    if "<hooks before>" in module.slots:
+    if _BEFORE in module.slots:
         given = Tuple(Items.of(call.args))
-        changed = _run_hooks(m, module, "<hooks before>", given, ())
+        changed = _run_hooks(m, module, _BEFORE, given, ())
         if changed is not given:
             escape(m, [changed, given])
             call = Call(m, [], call.keywords, True, call.more_keywords)
     result = m.call(m.get(module, "forward"), call)
-    if "<hooks after>" in module.slots:
-        result = _run_hooks(m, module, "<hooks after>", result, (Tuple(Items.of(call.args)),))
+    if _AFTER in module.slots:
+        result = _run_hooks(m, module, _AFTER, result, (Tuple(Items.of(call.args)),))
     return result
 
 
@@ -89,7 +90,7 @@ def _register_hook(call: Call, module: Instance) -> Value:
         hook = m.unknown()
     if slot not in module.slots:
         # The list is as old as the module, so that adding to it is what a branch undoes.
-        module.slots[slot] = List(module.born, Items.of(()))
+        m.write_always(module, slot, List(module.born, Items.of(())))
     hooks = module.slots[slot]
     m.write(hooks, ITEMS, hooks.items.then(Items.of([hook])))
 
@@ -109,7 +110,7 @@ def _register_backward_hook(call: Call, module: Instance) -> Value:
     return call.m.unknown("plain")
 
 
-@native("<foreign forward>", "torch.nn.Module.forward")
+@native("torch.nn.Module.forward")
 def foreign_forward(call: Call) -> Value:
     """A `forward` that cannot be followed is trusted to leave its inputs' flags alone."""
     m, module = call.m, call.arg(0)
@@ -170,11 +171,9 @@ def _items(holder: Holder) -> list[Value]:
     return [one for value in values for one in leaves(value) if one is not MISSING]
 
 
-@native("<module built>")
-def _built(call: Call) -> Value:
+@module_built.supply
+def _built(m: Machine, module: Instance) -> None:
     """It runs again when the parameters are listed, since a method may have added layers."""
-    m, module = call.m, call.args[0]
-    assert isinstance(module, Instance)
     for name, value in module.attributes():
         if not _is_holder(value) or name not in module.stored:
             continue
@@ -184,4 +183,3 @@ def _built(call: Call) -> Value:
             kind = _HOLDERS[type(value)]
             is_flat = all(isinstance(one, (Instance, Tensor)) for one in _items(value))
             m.record(LayersHeld(module.stored[name], module, name, held, tensors, kind, is_flat))
-    return NONE

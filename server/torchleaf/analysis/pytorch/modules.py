@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from torchleaf.analysis.core.calls import Call
 from torchleaf.analysis.core.choices import Tree, leaves
-from torchleaf.analysis.core.dispatch import native
+from torchleaf.analysis.core.dispatch import module_built, module_store, native
 from torchleaf.analysis.core.escape import BUFFER, DEVICE, TRAINING, escape
 from torchleaf.analysis.core.events import ModuleStored, OddAttribute
 from torchleaf.analysis.core.facts import (
@@ -19,6 +19,7 @@ from torchleaf.analysis.core.facts import (
 from torchleaf.analysis.core.machine import Machine
 from torchleaf.analysis.core.tensors import GRAD, Device, Facts, Home, Modes, Tensor
 from torchleaf.analysis.core.values import (
+    CHILDREN,
     FALSE,
     MISSING,
     MODULE,
@@ -43,8 +44,8 @@ from torchleaf.analysis.pytorch.factories import flag_of
 from torchleaf.analysis.pytorch.flags import set_flag
 from torchleaf.analysis.pytorch.flow import can_require_grad
 from torchleaf.analysis.pytorch.gradients import zero_grad
-from torchleaf.analysis.pytorch.moves import Target, move, target_of
-from torchleaf.analysis.pytorch.registry import CHILDREN, Entry, adopt, contents
+from torchleaf.analysis.pytorch.moves import Destination, move, target_of
+from torchleaf.analysis.pytorch.registry import Entry, adopt, contents
 
 LAYER, PARAMETER = "<layer>", "<parameter>"
 Method = Callable[[Call, Instance], Value]
@@ -95,13 +96,11 @@ def _holds_parameter(m: Machine, module: Instance, name: str) -> bool:
     return old == [NONE] and PARAMETER + name in module.slots
 
 
-@native("<module store>")
-def _store(call: Call) -> Value:
-    m, (module, value), name = call.m, call.args, call.name
-    assert isinstance(module, Instance)
+@module_store.supply
+def _store(m: Machine, module: Instance, name: str | None, value: Value) -> None:
     if not name:
         _store_anywhere(m, module, value)
-        return NONE
+        return
     if "grad" in name and name not in module.slots:
         m.record(OddAttribute(m.here, name, "module", stored=True))
     if may_be_tensor(value):
@@ -112,7 +111,6 @@ def _store(call: Call) -> Value:
     else:
         _note_child(m, module, name, value)
     store(m, module, name, value)
-    return NONE
 
 
 def _note_tensor(
@@ -168,7 +166,7 @@ def _register(call: Call, module: Instance) -> Value:
         if not isinstance(name, Const) or not isinstance(name.value, str):
             _store_anywhere(m, module, value)
         elif kind == "module":
-            _store(Call(m, [module, value], name=name.value))
+            _store(m, module, name.value, value)
         else:
             m.write(module, (BUFFER if kind == "buffer" else PARAMETER) + name.value, TRUE)
             if may_be_tensor(value):
@@ -212,7 +210,7 @@ def _tensors(call: Call, module: Instance) -> Value:
     for entry in found.modules if are_parameters else ():
         assert isinstance(entry.value, Instance)
         if entry.value.cls.node is not None and not entry.value.listed:
-            native["<module built>"](Call(m, [entry.value]))
+            module_built.run(m, entry.value)
         entry.value.listed = True
     other = None
     if not found.complete or deep is None:
@@ -268,11 +266,11 @@ def _zero_grad(call: Call, module: Instance) -> Value:
     return NONE
 
 
-def move_module(m: Machine, module: Instance, target: Tree[Target]) -> None:
+def move_module(m: Machine, module: Instance, target: Tree[Destination]) -> None:
     """Parameters move in place and buffers are replaced. Plain tensors stay behind."""
     place = m.here
 
-    def moved(facts: Facts, to: Target, modes: Modes) -> Facts:
+    def moved(facts: Facts, to: Destination, modes: Modes) -> Facts:
         if modes.inference is not False and facts.requires_grad:
             # New data made under `inference_mode` keeps the flag, but records no graph.
             facts = facts._replace(requires_grad=None, flagged=None)
@@ -286,13 +284,13 @@ def move_module(m: Machine, module: Instance, target: Tree[Target]) -> None:
             facts = facts._replace(dtype=to.dtype if floats or facts.parameter else None)
         return facts._replace(contiguous=None) if to.copies is None else facts
 
-    def for_buffer(facts: Facts, to: Target, modes: Modes) -> Target:
+    def for_buffer(facts: Facts, to: Destination, modes: Modes) -> Destination:
         return to._replace(
             dtype=moved(facts, to, modes).dtype,
             casts=to.casts and can_require_grad(facts.dtype) is not False,
         )
 
-    def device(old: Value, to: Target, modes: Modes) -> Value:
+    def device(old: Value, to: Destination, modes: Modes) -> Value:
         return (settled(m, to.device, modes) or MISSING) if to.moves else old
 
     found = contents(m, module)

@@ -39,7 +39,7 @@ CASTS = {
 MOVES = ("to", "cuda", "cpu", "xpu", "type", "type_as", *CASTS)
 
 
-class Target(NamedTuple):
+class Destination(NamedTuple):
     """Where a move goes. A device or dtype of None, if it is asked for, is not known."""
 
     moves: bool = False
@@ -50,17 +50,17 @@ class Target(NamedTuple):
     """Whether it copies even a tensor that is already there."""
 
 
-_ANYWHERE = Target(True, None, True, None)
+_ANYWHERE = Destination(True, None, True, None)
 
 
-def target_of(call: Call) -> Tree[Target]:
+def target_of(call: Call) -> Tree[Destination]:
     """Reads the arguments of a move. The first is the tensor or module."""
     m, name = call.m, call.short_name
-    target: Tree[Target]
+    target: Tree[Destination]
     if name in CASTS:
-        target = Target(casts=True, dtype=CASTS[name])
+        target = Destination(casts=True, dtype=CASTS[name])
     elif name == "cpu":
-        target = Target(True, CPU)
+        target = Destination(True, CPU)
     elif name in ("cuda", "xpu"):
         target = combine(lambda one: _accelerator(m, name, one), [call.given(1, "device")], m.path)
     elif name == "type":
@@ -76,45 +76,49 @@ def target_of(call: Call) -> Tree[Target]:
     return target
 
 
-def _accelerator(m: Machine, kind: str, index: Value | None) -> Target:
+def _accelerator(m: Machine, kind: str, index: Value | None) -> Destination:
     if isinstance(index, Device) and index.symbol is not None:
-        return Target(True, index)
+        return Destination(True, index)
     if isinstance(index, Device) or (isinstance(index, Const) and isinstance(index.value, str)):
-        return Target(True, leaves(as_device(m, index))[0])
-    return Target(True, Device(kind, gpu_index(m, index or NONE)))
+        return Destination(True, leaves(as_device(m, index))[0])
+    return Destination(True, Device(kind, gpu_index(m, index or NONE)))
 
 
-def _of_type(value: Value, source: Facts) -> Target:
+def _of_type(value: Value, source: Facts) -> Destination:
     if isinstance(value, Dtype):
-        return Target(casts=True, dtype=value.name)
+        return Destination(casts=True, dtype=value.name)
     if isinstance(value, Unknown) and value.member == "dtype":
-        return Target(casts=True, dtype=value)
+        return Destination(casts=True, dtype=value)
     found = legacy_type(value.value if isinstance(value, Const) else dotted_name(value))
     if found is None:
         return _ANYWHERE
     device, dtype = found
     kind = source.device and source.device.kind
     if device == CPU or kind not in (None, "cuda"):
-        return Target(True, device, True, dtype)
+        return Destination(True, device, True, dtype)
     # A tensor that is on any GPU stays on that one.
-    return Target(True, source.device if kind else Device("cuda", Unknown(0, "int")), True, dtype)
+    return Destination(
+        True, source.device if kind else Device("cuda", Unknown(0, "int")), True, dtype
+    )
 
 
-def _like(m: Machine, other: Value) -> Tree[Target]:
-    def like(device: Value, dtype: Value) -> Target:
-        return Target(True, leaves(as_device(m, device))[0], True, as_dtype(dtype))
+def _like(m: Machine, other: Value) -> Tree[Destination]:
+    def like(device: Value, dtype: Value) -> Destination:
+        return Destination(True, leaves(as_device(m, device))[0], True, as_dtype(dtype))
 
-    target: Tree[Target] = combine(like, [m.get(other, "device"), m.get(other, "dtype")], m.path)
+    target: Tree[Destination] = combine(
+        like, [m.get(other, "device"), m.get(other, "dtype")], m.path
+    )
     return target
 
 
-def _to(call: Call) -> Tree[Target]:
+def _to(call: Call) -> Tree[Destination]:
     m = call.m
     copies = known_truth(m, call.given(None, "copy"))
     if call.more_args or call.more_keywords:
         return _ANYWHERE._replace(copies=copies)
 
-    def read(first: Value, second: Value, device: Value, dtype: Value) -> Tree[Target]:
+    def read(first: Value, second: Value, device: Value, dtype: Value) -> Tree[Destination]:
         if as_tensor(first) is not None:
             return _like(m, first)
         if isinstance(first, Dtype) or (isinstance(first, Unknown) and _is_dtype(first)):
@@ -129,7 +133,7 @@ def _to(call: Call) -> Tree[Target]:
                 return _ANYWHERE
             device, dtype = first, dtype if isinstance(second, Const) else second
         place = None if device == NONE else leaves(as_device(m, device))[0]
-        return Target(device != NONE, place, dtype != NONE, as_dtype(dtype))
+        return Destination(device != NONE, place, dtype != NONE, as_dtype(dtype))
 
     first = call.given(1, "tensor") or call.keywords.get("other") or NONE
     given = [
@@ -138,7 +142,7 @@ def _to(call: Call) -> Tree[Target]:
         *(call.keywords.get(k, NONE) for k in ("device", "dtype")),
     ]
     asked = combine(read, given, m.path)
-    target: Tree[Target] = combine(lambda one: one._replace(copies=copies), [asked], m.path)
+    target: Tree[Destination] = combine(lambda one: one._replace(copies=copies), [asked], m.path)
     return target
 
 
@@ -163,7 +167,7 @@ def _same_dtype(current: object, target: str | Unknown | None) -> Tree[bool] | N
     return None
 
 
-def _stays(m: Machine, facts: Facts, target: Target, modes: Modes) -> Tree[bool | None]:
+def _stays(m: Machine, facts: Facts, target: Destination, modes: Modes) -> Tree[bool | None]:
     """Whether the move returns the tensor itself."""
     device = same_device(facts.device, settled(m, target.device, modes)) if target.moves else True
     dtype = _same_dtype(facts.dtype, target.dtype) if target.casts else True
@@ -176,7 +180,7 @@ def _stays(m: Machine, facts: Facts, target: Target, modes: Modes) -> Tree[bool 
     return answer
 
 
-def move(m: Machine, source: Value, target: Tree[Target], name: str) -> Value:
+def move(m: Machine, source: Value, target: Tree[Destination], name: str) -> Value:
     trees = [facts_of(m, source), target, m.modes]
     stays = combine(lambda *each: _stays(m, *each), trees, m.path)
     if stays is True:
@@ -186,7 +190,7 @@ def move(m: Machine, source: Value, target: Tree[Target], name: str) -> Value:
     step, place = m.step(name, "cast" if only_casts else "move", inputs), m.here
     tensor = Tensor(m.birth, m.time)
 
-    def make(facts: Facts, to: Target, modes: Modes, flow: Flow) -> Tree[Facts]:
+    def make(facts: Facts, to: Destination, modes: Modes, flow: Flow) -> Tree[Facts]:
         device = settled(m, to.device, modes) if to.moves else facts.device
         dtype = to.dtype if to.casts else facts.dtype
         recast = to.casts and _same_dtype(facts.dtype, to.dtype) is False

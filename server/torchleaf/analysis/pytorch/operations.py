@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from torchleaf.analysis.core.calls import Call
 from torchleaf.analysis.core.choices import Tree, agreed, leaves
-from torchleaf.analysis.core.dispatch import native
+from torchleaf.analysis.core.dispatch import operator_call
 from torchleaf.analysis.core.events import InferenceSaved, OddAttribute
 from torchleaf.analysis.core.facts import as_tensor, common, facts_of, is_tensor, vague_tensor
 from torchleaf.analysis.core.joins import blur_facts, may_be_any, stand_in
@@ -273,7 +273,7 @@ def tentative(call: Call, result: Value) -> Value:
     return symbol
 
 
-@native("Tensor.<operator>")
+@operator_call.supply
 def operate_on_any(call: Call) -> Value:
     """Runs an operator whose first argument is a tensor, or at least has been used as one."""
     mix_with_array(call)

@@ -15,7 +15,7 @@ from torchleaf.analysis.core.values import NONE, Const, Dict, Instance, List, Tu
 from torchleaf.analysis.python.dicts import dict_of, entries
 from torchleaf.analysis.pytorch.arguments import tensors_in
 from torchleaf.analysis.pytorch.modules import initialise, module_method, move_module
-from torchleaf.analysis.pytorch.moves import Target, move
+from torchleaf.analysis.pytorch.moves import Destination, move
 from torchleaf.analysis.pytorch.registry import adopt, contents
 
 DATA_PARALLEL = "torch.nn.DataParallel"
@@ -48,7 +48,7 @@ def each_tensor(
     return value
 
 
-def _scattered(call: Call, target: Tree[Target]) -> Call:
+def _scattered(call: Call, target: Tree[Destination]) -> Call:
     m = call.m
 
     def moved(value: Value) -> Value:
@@ -70,7 +70,7 @@ def _wrap(call: Call, wrapper: Instance) -> Value:
         ids = call.given(2, "device_ids") or NONE
         m.write(wrapper, _GPUS, pair(Const(0), Const(1)) if ids == NONE else Tuple(m.items(ids)))
         if len(_gpus(m, wrapper) or "..") == 1 and isinstance(module, Instance):
-            move_module(m, module, Target(True, Device("cuda", (_gpus(m, wrapper) or [0])[0])))
+            move_module(m, module, Destination(True, Device("cuda", (_gpus(m, wrapper) or [0])[0])))
     return NONE
 
 
@@ -91,7 +91,9 @@ def _gpus(m: Machine, wrapper: Instance) -> list[int] | None:
 @module_method("forward", owner=DISTRIBUTED)
 @module_method("forward", owner=SHARDED)
 def _forward(call: Call, wrapper: Instance) -> Value:
-    return call.m.call(call.m.get(wrapper, "module"), _scattered(call.rest(), Target(True, None)))
+    return call.m.call(
+        call.m.get(wrapper, "module"), _scattered(call.rest(), Destination(True, None))
+    )
 
 
 @module_method("forward", owner=DATA_PARALLEL)
@@ -100,13 +102,13 @@ def _replicate(call: Call, wrapper: Instance) -> Value:
     module = m.get(wrapper, "module")
     if gpus is not None and len(gpus) > 1 and m.replica is None:
         _second_replica(call.rest(), wrapper, module, gpus[1])
-    target = Target(True, Device("cuda", gpus[0]) if gpus else None, copies=None)
+    target = Destination(True, Device("cuda", gpus[0]) if gpus else None, copies=None)
     result = m.call(module, _scattered(call.rest(), target))
     # The replicas' results are gathered into new tensors.
     return each_tensor(m, result, lambda tensor: _gathered(m, tensor, target))
 
 
-def _gathered(m: Machine, tensor: Value, target: Target) -> Value:
+def _gathered(m: Machine, tensor: Value, target: Destination) -> Value:
     return m.apply(m.get(m.packages["torch"], "atleast_1d"), move(m, tensor, target, "gather"))
 
 
@@ -119,7 +121,7 @@ def _second_replica(call: Call, wrapper: Instance, module: Value, gpu: int) -> N
             m.record(SwappedReplicated(m.here, swapped[1], wrapper.place))
     if not isinstance(module, Instance):
         return
-    target = Target(True, Device("cuda", gpu))
+    target = Destination(True, Device("cuda", gpu))
     with m.aside():
         m.replica = wrapper.place
         m.switch(lambda modes: modes._replace(gpu=gpu))

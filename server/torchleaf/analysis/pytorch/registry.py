@@ -10,9 +10,17 @@ from torchleaf.analysis.core.escape import BUFFER, is_registered
 from torchleaf.analysis.core.facts import facts_of
 from torchleaf.analysis.core.machine import Machine
 from torchleaf.analysis.core.tensors import Tensor
-from torchleaf.analysis.core.values import OPEN, Const, Dict, Instance, List, Unknown, Value
+from torchleaf.analysis.core.values import (
+    CHILDREN,
+    OPEN,
+    Const,
+    Dict,
+    Instance,
+    List,
+    Unknown,
+    Value,
+)
 
-CHILDREN = "<children>"
 """The slot of a container module that holds its list or dict."""
 
 

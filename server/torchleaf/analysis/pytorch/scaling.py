@@ -7,7 +7,7 @@ from torchleaf.analysis.core.values import NONE, Instance, Items, Value
 from torchleaf.analysis.pytorch.arguments import expose
 from torchleaf.analysis.pytorch.backward import backward
 from torchleaf.analysis.pytorch.modules import module_method
-from torchleaf.analysis.pytorch.moves import Target, move
+from torchleaf.analysis.pytorch.moves import Destination, move
 
 SCALER = "torch.amp.GradScaler"
 
@@ -32,7 +32,7 @@ def _scale(call: Call, scaler: Instance) -> Value:
     if isinstance(getattr(loss, "items", None), Items):
         expose(call)
         return call.m.unknown()
-    return move(call.m, loss, Target(copies=None), "scale")
+    return move(call.m, loss, Destination(copies=None), "scale")
 
 
 @module_method("step", owner=SCALER)

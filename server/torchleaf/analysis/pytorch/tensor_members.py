@@ -16,6 +16,7 @@ from torchleaf.analysis.core.dispatch import (
     iterator,
     native,
     native_property,
+    operator_call,
     setter,
 )
 from torchleaf.analysis.core.escape import escape
@@ -106,7 +107,7 @@ def _get_item(m: Machine, tensor: Value, index: Value) -> Value:
         indices = common(facts_of(m, index))
         if indices.rank:  # CPU indices may index a GPU tensor, but not the reverse.
             placement_of(m, "getitem", [facts, indices], cpu_scalars=False)
-    return native["Tensor.<operator>"](Call(m, [tensor, index], name="Tensor.__getitem__"))
+    return operator_call.run(Call(m, [tensor, index], name="Tensor.__getitem__"))
 
 
 @item_setter(Tensor)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import re
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
@@ -97,7 +98,8 @@ class _Entries:
         m.budget = given = max(min(budget.of(lines), self.left), _LEAST.of(lines))
         if m.entered:
             hold_back(m, node)
-        run()
+        with m.listener.entering() if m.listener and m.entered else nullcontext():
+            run()
         release(m)
         self.left -= given - m.budget
 

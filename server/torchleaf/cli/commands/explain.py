@@ -9,7 +9,7 @@ from argparse import ArgumentParser
 from torchleaf.check.report import Report
 from torchleaf.cli.console import Console
 from torchleaf.cli.options import add_output_format, add_python
-from torchleaf.cli.positions import Target, format_place, parse_target
+from torchleaf.cli.positions import Address, format_place, parse_address
 from torchleaf.cli.single import observed
 from torchleaf.cli.wrapping import wrap
 from torchleaf.views.hover import Explanation, explain_at, explain_bindings
@@ -24,7 +24,7 @@ def run(parser: ArgumentParser, arguments: list[str]) -> int:
     add_output_format(parser, ("text", "json"))
     add_python(parser)
     options = parser.parse_args(arguments)
-    target, console = parse_target(options.place), Console(sys.stdout)
+    target, console = parse_address(options.place), Console(sys.stdout)
     with observed(target.path, options.python) as report:
         found = _explanations(report, target)
     if options.output_format == "json":
@@ -38,7 +38,7 @@ def run(parser: ArgumentParser, arguments: list[str]) -> int:
     return 0
 
 
-def _explanations(report: Report, target: Target) -> list[Explanation]:
+def _explanations(report: Report, target: Address) -> list[Explanation]:
     offset = target.offset(report.source)
     if target.column is not None:
         return [one] if (one := explain_at(report, offset)) else []

@@ -9,7 +9,7 @@ from argparse import ArgumentParser
 from torchleaf.cli.console import Console
 from torchleaf.cli.errors import Refusal
 from torchleaf.cli.options import add_output_format, add_python
-from torchleaf.cli.positions import parse_target
+from torchleaf.cli.positions import parse_address
 from torchleaf.cli.single import observed
 from torchleaf.runtime.probe.slicing.target import target_at
 from torchleaf.views.graph.building import graph_of
@@ -37,7 +37,7 @@ def run(parser: ArgumentParser, arguments: list[str]) -> int:
     add_output_format(parser, ("text", "svg", "mermaid", "json"))
     add_python(parser)
     options = parser.parse_args(arguments)
-    place, console = parse_target(options.place), Console(sys.stdout)
+    place, console = parse_address(options.place), Console(sys.stdout)
     if place.line is None:
         parser.error(f"name a line too, as in {options.place}:12")
     with observed(place.path, options.python) as report:

@@ -11,7 +11,7 @@ from contextlib import closing
 from torchleaf.cli.console import Console
 from torchleaf.cli.errors import Refusal
 from torchleaf.cli.options import add_output_format, add_python
-from torchleaf.cli.positions import Target, parse_target
+from torchleaf.cli.positions import Address, parse_address
 from torchleaf.cli.single import observed
 from torchleaf.project.environments.choice import Environment
 from torchleaf.project.settings import SettingsLoader
@@ -27,7 +27,7 @@ from torchleaf.runtime.runner import Runner, parse_launcher
 
 def run(parser: ArgumentParser, arguments: list[str]) -> int:
     options = _parse(parser, arguments)
-    place = parse_target(options.place)
+    place = parse_address(options.place)
     if place.line is None:
         parser.error(f"name a line too, as in {place.path}:12")
     settings = SettingsLoader(all_rules()).for_file(place.path)
@@ -92,7 +92,7 @@ def _limit(text: str) -> float:
     raise ArgumentTypeError(f"`{text}` is not a positive number")
 
 
-def _slice(place: Target, options: Namespace, environment: Environment) -> Slice:
+def _slice(place: Address, options: Namespace, environment: Environment) -> Slice:
     inputs = dict(map(parse_input, options.input))
     with observed(place.path, options.python) as report:
         target = target_at(report, place.offset(report.source), whole_line=place.column is None)

@@ -4,30 +4,32 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from torchleaf.operators.layer_kinds.use import SELF, Use, family
+from torchleaf.operators.layer_kinds.use import SELF, LayerUse, family
 from torchleaf.operators.merging import Returned
 from torchleaf.operators.outcome import Group, Key, Operand, Outcome, Result, Source, Vague
 from torchleaf.operators.signatures import NONE, possible_tensors, truth
 
 
-def _keys(use: Use, *names: str) -> tuple[Key, ...]:
+def _keys(use: LayerUse, *names: str) -> tuple[Key, ...]:
     call = use.call
     holding = [name for name in names if any(possible_tensors(call.values.get(name, NONE)))]
     return tuple(key for name in holding for key in call.keys[name])
 
 
-def _operand(use: Use, name: str) -> Operand:
+def _operand(use: LayerUse, name: str) -> Operand:
     value = use.call.values[name]
     return value if isinstance(value, Operand) else Operand()
 
 
-def _like(use: Use, name: str) -> Result:
+def _like(use: LayerUse, name: str) -> Result:
     """These layers refuse an input of any dtype but their own."""
     tensor = _operand(use, name)
     return Result(True, use.own_dtype or tensor.dtype, tensor.rank)
 
 
-def _outcome(use: Use, returns: Returned, inputs: tuple[str, ...], sure: bool = True) -> Outcome:
+def _outcome(
+    use: LayerUse, returns: Returned, inputs: tuple[str, ...], sure: bool = True
+) -> Outcome:
     """The gradient reaches the inputs, and may reach a mask of floats."""
     keys = _keys(use, *inputs)
     masks = _keys(use, *(name for name in use.call.values if name.endswith("mask")))
@@ -43,7 +45,7 @@ def _outcome(use: Use, returns: Returned, inputs: tuple[str, ...], sure: bool = 
     )
 
 
-def _identity(use: Use) -> Outcome:
+def _identity(use: LayerUse) -> Outcome:
     tensor = use.call.values["input"]
     if not isinstance(tensor, Operand):
         return Outcome(Vague.ANYTHING, returns_self=True)
@@ -56,13 +58,13 @@ def _identity(use: Use) -> Outcome:
     )
 
 
-def _cell(use: Use) -> Outcome:
+def _cell(use: LayerUse) -> Outcome:
     state = _like(use, "input")
     paired = family(use.layer.name) == "LSTMCell"
     return _outcome(use, Group((state, state)) if paired else state, ("input", "hx"))
 
 
-def _recurrent(use: Use) -> Outcome:
+def _recurrent(use: LayerUse) -> Outcome:
     state = _like(use, "input")
     # A packed sequence in gives a packed sequence out.
     output = state if isinstance(use.call.values["input"], Operand) else Vague.ANYTHING
@@ -78,7 +80,7 @@ def _recurrent(use: Use) -> Outcome:
     )
 
 
-def _attention(use: Use) -> Outcome:
+def _attention(use: LayerUse) -> Outcome:
     output = _like(use, "query")
     weights: Result | Vague = Vague.ANYTHING
     if truth(use.call.values["need_weights"]):
@@ -89,7 +91,7 @@ def _attention(use: Use) -> Outcome:
     return _outcome(use, Group((output, weights)), ("query", "key", "value"))
 
 
-def _transformer(use: Use) -> Outcome | None:
+def _transformer(use: LayerUse) -> Outcome | None:
     if any(use.settings.get(f"custom_{half}", NONE) != NONE for half in ("encoder", "decoder")):
         return None
     main = "tgt" if "tgt" in use.call.values else "src"
@@ -99,7 +101,7 @@ def _transformer(use: Use) -> Outcome | None:
     return outcome._replace(random=use.training is not False) if stack else outcome
 
 
-def _adaptive_softmax(use: Use) -> Outcome:
+def _adaptive_softmax(use: LayerUse) -> Outcome:
     """Only the clusters that the targets fall in get a gradient."""
     rows = _like(use, "input_")
     output = rows._replace(rank=_operand(use, "target_").rank)
@@ -107,7 +109,7 @@ def _adaptive_softmax(use: Use) -> Outcome:
     return _outcome(use, returns, ("input_",), sure=False)
 
 
-FORWARDS: dict[str, Callable[[Use], Outcome | None]] = {
+FORWARDS: dict[str, Callable[[LayerUse], Outcome | None]] = {
     "Identity": _identity,
     "MultiheadAttention": _attention,
     "AdaptiveLogSoftmaxWithLoss": _adaptive_softmax,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from torchleaf.operators import calls as operators
-from torchleaf.operators.layer_kinds.use import SELF, Use, dimensions, family
+from torchleaf.operators.layer_kinds.use import SELF, LayerUse, dimensions, family
 from torchleaf.operators.merging import map_results
 from torchleaf.operators.outcome import (
     RESULT,
@@ -53,7 +53,7 @@ def _operator(name: str) -> str:
     return sized if operators.is_operator(sized) else plain
 
 
-def _options(use: Use) -> dict[str, Argument]:
+def _options(use: LayerUse) -> dict[str, Argument]:
     """The layer's settings and mode, under the names that its operator gives them."""
     kind, settings = family(use.layer.name), use.settings
     training = Vague.BOOL if use.training is None else constant(use.training)
@@ -82,7 +82,7 @@ def _options(use: Use) -> dict[str, Argument]:
     return options
 
 
-def _as_argument(member: Member, use: Use) -> Argument:
+def _as_argument(member: Member, use: LayerUse) -> Argument:
     if not member.present:
         return Vague.ANYTHING if member.present is None else NONE
     if member.given is not None:
@@ -93,7 +93,7 @@ def _as_argument(member: Member, use: Use) -> Argument:
     return Operand(use.own_dtype, 2 if lazy_linear else member.rank, contiguous)
 
 
-def forward(use: Use) -> Outcome | None:
+def forward(use: LayerUse) -> Outcome | None:
     name, kind = _operator(use.layer.name), family(use.layer.name)
     if not operators.is_operator(name) or use.settings.get("distance_function", NONE) != NONE:
         return None
@@ -123,7 +123,7 @@ def forward(use: Use) -> Outcome | None:
     return outcome
 
 
-def _reworks_input(use: Use) -> bool:
+def _reworks_input(use: LayerUse) -> bool:
     kind = family(use.layer.name)
     if kind == "Conv":
         padding = use.settings["padding"]

@@ -11,7 +11,7 @@ from torchleaf.operators.signatures import Call
 SELF = "self"
 
 
-class Use(NamedTuple):
+class LayerUse(NamedTuple):
     layer: Layer
     settings: dict[str, Argument]
     call: Call

@@ -59,7 +59,7 @@ def check(evidence: Evidence) -> Iterator[Mistake]:
             hit = None if step in freed else marks.find(partial(_is_after, step))
             if hit is None or not isinstance(write := hit.value, Mark):
                 continue
-            name = named(Facts(tensor), "a tensor")
+            name = named(Facts(tensor=tensor), "a tensor")
             yield Mistake(
                 event,
                 f"this changes {name} in place, but {operation(step)} needs it for backward",

@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from operator import attrgetter
 
+from torchleaf.analysis.core.machine import Machine
 from torchleaf.analysis.schedule.entry import run_machine
 from torchleaf.check.report import Report
 from torchleaf.project.environments.choice import Environment
@@ -76,8 +77,9 @@ def make_slice(
         sighting.through_grad,
     )
     absences = Absences(installed, inputs)
-    trace = Tracer(report.source, report.resolver, absences, target.node, target.anchor)
-    run_machine(trace, observe=False)
+    m = Machine(report.source, report.resolver)
+    trace = m.listener = Tracer(m, absences, target.node, target.anchor)
+    run_machine(m, observe=False)
     try:
         return _Slicer(trace, target, installed, inputs).slice(bare)
     except Undecidable as reason:

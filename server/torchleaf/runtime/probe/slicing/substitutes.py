@@ -10,7 +10,7 @@ from typing import NamedTuple
 from torchleaf.analysis.core.values import MODULE, Const, Instance, Unknown, Value
 from torchleaf.runtime.errors import ProbeError
 from torchleaf.runtime.probe.tracing.absences import Absences
-from torchleaf.runtime.probe.tracing.uses import BATCH, SIZE, Use
+from torchleaf.runtime.probe.tracing.uses import BATCH, SIZE, Role
 
 _DTYPES = "float32 float64 float16 bfloat16 int64 int32 int16 int8 uint8 bool complex64".split()
 _OTHER_NAMES = {"float": "float32", "double": "float64", "half": "float16", "long": "int64"}
@@ -72,7 +72,7 @@ class Substitutes:
         self.any = True
         if given is not None:
             self.unused_inputs.discard(name)
-            use = Use("array" if use and use.kind == "array" else "tensor", *given)
+            use = Role("array" if use and use.kind == "array" else "tensor", *given)
         if use is not None and use.kind in ("tensor", "array"):
             code, text = _tensor(use, isinstance(node, ast.arg))
             text += ", as asked" if given else ""
@@ -84,7 +84,7 @@ class Substitutes:
         return ast.parse(code, mode="eval").body
 
 
-def _tensor(use: Use, is_argument: bool) -> tuple[str, str]:
+def _tensor(use: Role, is_argument: bool) -> tuple[str, str]:
     arguments = [_FREE.get(str(size), str(size)) for size in use.shape]
     if use.dtype != "float32":
         arguments.append(f"dtype=torch.{use.dtype}")

@@ -28,7 +28,7 @@ from torchleaf.analysis.core.values import (
 from torchleaf.analysis.python.packages import dotted_name, root_of
 from torchleaf.runtime.probe.tracing import outside
 from torchleaf.runtime.probe.tracing.runs import Run, last_name
-from torchleaf.runtime.probe.tracing.uses import KEEPS_SHAPE, Use, Uses
+from torchleaf.runtime.probe.tracing.uses import KEEPS_SHAPE, Role, Roles
 
 _MODULE_MEMBERS = frozenset(
     "parameters named_parameters children named_children modules named_modules eval train "
@@ -67,7 +67,7 @@ def _is_tensor(value: Value) -> bool:
 
 class Absences:
     def __init__(self, installed: Callable[[str], bool], given: Collection[str]) -> None:
-        self.uses = Uses()
+        self.uses = Roles()
         self.values: dict[ast.AST, Value] = {}
         """What each expression and binding was last worth."""
         self.replaced: dict[ast.AST, list[Value]] = {}
@@ -108,7 +108,7 @@ class Absences:
     def named(self, name: str, value: Value) -> None:
         """A name tells what an absent value is, where the user has described it."""
         if name in self._given and self.lacks(value):
-            self.uses.note(value, Use("tensor"))
+            self.uses.note(value, Role("tensor"))
 
     def evaluated(self, node: ast.expr, value: Value) -> bool:
         """Whether the expression is replaced, so that what it read is not needed."""
@@ -138,18 +138,18 @@ class Absences:
         absent = [one for one in operands if self.lacks(one)]
         if any(_is_tensor(one) and not self.lacks(one) for one in operands):
             for one in absent:  # A scalar fits a tensor of any shape, on any device.
-                self.uses.note(one, Use("tensor", ()))
+                self.uses.note(one, Role("tensor", ()))
             return False
         return bool(absent)
 
     def _part(self, node: ast.Attribute | ast.Subscript) -> bool:
         owner, name = self._value(node.value), last_name(node)
         if dotted_name(owner) is None and name in _MODULE_MEMBERS:
-            self.uses.note(owner, Use("model", sure=True))
+            self.uses.note(owner, Role("model", sure=True))
         elif dotted_name(owner) is None and name in _TENSOR_MEMBERS:
-            self.uses.note(owner, Use("tensor"))
+            self.uses.note(owner, Role("tensor"))
         elif isinstance(node, ast.Subscript) and self.lacks(index := self._value(node.slice)):
-            self.uses.note(index, Use("tensor", (), "int64"))
+            self.uses.note(index, Role("tensor", (), "int64"))
         return self.lacks(owner)
 
     def _call(self, node: ast.Call, result: Value) -> bool:
@@ -173,10 +173,10 @@ class Absences:
             self.lacks(callee) and outside.makes_model(dotted)
         ):
             if outside.makes_model(dotted):
-                self.uses.note(result, Use("model", sure=True))
+                self.uses.note(result, Role("model", sure=True))
             return True
         if "" in keywords and self.uses.of(callee):
-            self.uses.note(keywords[""], Use("tokens", sure=True))
+            self.uses.note(keywords[""], Role("tokens", sure=True))
         if self._is_applied(node, callee, [*args, *keywords.values()]):
             return False
         if self.lacks(callee):
@@ -194,11 +194,11 @@ class Absences:
         if not has_data or _PREPARES_DATA.search(ast.unparse(node.func)):
             return False
         if re.search("loss|criteri", ast.unparse(node.func), re.IGNORECASE):
-            self.uses.note(callee, Use("loss", sure=True))
+            self.uses.note(callee, Role("loss", sure=True))
         else:
-            self.uses.note(callee, Use("function" if dotted_name(callee) else "model", sure=True))
+            self.uses.note(callee, Role("function" if dotted_name(callee) else "model", sure=True))
         for one in filter(self.lacks, operands):
-            self.uses.note(one, Use("tensor"))
+            self.uses.note(one, Role("tensor"))
         return True
 
     def _real_call(
@@ -238,17 +238,17 @@ class Absences:
         return False
 
 
-def _use_in(dotted: str, short: str, keyword: str) -> Use:
+def _use_in(dotted: str, short: str, keyword: str) -> Role:
     """What an argument of one of torch's functions must be."""
     if keyword == "device" or (short in ("to", "cuda", "device") and not keyword):
-        return Use("device", sure=True)
+        return Role("device", sure=True)
     if _FRACTION.fullmatch(keyword) or short.startswith("Dropout"):
-        return Use("float", sure=True)
+        return Role("float", sure=True)
     if _TAKES_MODEL.fullmatch(short):
-        return Use("model", sure=True)
+        return Role("model", sure=True)
     if _TAKES_ARRAY.fullmatch(short):
-        return Use("array")
+        return Role("array")
     is_layer = dotted.startswith("torch.nn.") and short[0].isupper() and short != "Parameter"
     if is_layer or short in FACTORIES or short in ("range", "view", "reshape", "manual_seed"):
-        return Use("int", sure=True)
-    return Use("tensor")
+        return Role("int", sure=True)
+    return Role("tensor")

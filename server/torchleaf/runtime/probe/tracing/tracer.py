@@ -1,22 +1,19 @@
-"""The interpreter, noting each statement's reads and writes as it goes."""
+"""Follows the interpreter, and notes each statement's reads and writes."""
 
 from __future__ import annotations
 
 import ast
 import re
 import sys
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sized
 from contextlib import contextmanager
 from functools import cache
-from typing import Any
 
 from torchleaf.analysis.core.calls import Call
-from torchleaf.analysis.core.choices import Atom
 from torchleaf.analysis.core.escape import holder
-from torchleaf.analysis.core.events import Backward, OptimizerStepped
-from torchleaf.analysis.core.machine import E, Frame, Machine
+from torchleaf.analysis.core.events import Backward, Event, OptimizerStepped
+from torchleaf.analysis.core.machine import Frame, Machine
 from torchleaf.analysis.core.places import FunctionNode, Node
-from torchleaf.analysis.core.state import Side
 from torchleaf.analysis.core.tensors import GRAD, Tensor
 from torchleaf.analysis.core.values import (
     NONE,
@@ -31,39 +28,25 @@ from torchleaf.analysis.core.values import (
     Value,
 )
 from torchleaf.analysis.python.packages import dotted_name, root_of
-from torchleaf.analysis.resolver import Resolver
 from torchleaf.runtime.probe.tracing.absences import FACTORIES, Absences, is_users
 from torchleaf.runtime.probe.tracing.heap import History, objects
 from torchleaf.runtime.probe.tracing.runs import Block, Run, binds, last_name
-from torchleaf.runtime.probe.tracing.uses import Use
-from torchleaf.source.text import Source
+from torchleaf.runtime.probe.tracing.uses import Role
 
 _SETTING = re.compile(r"torch\.(\w+\.)*(set_\w+|manual_seed\w*)|(numpy\.)?random\.seed")
 _CHANGES_RECEIVER = re.compile(r"\w*[^_]_|register_\w+|add_\w+")
 _HARMLESS_PACKAGES = frozenset({"torch", "numpy", *sys.stdlib_module_names})
 
 
-class _Announced(list[ast.stmt]):
-    """A block that says which of its statements is about to run."""
+class Tracer:
+    """Listens to a machine.
 
-    def __init__(self, block: Sequence[ast.stmt], start: Callable[[ast.stmt], None]) -> None:
-        super().__init__(block)
-        self._start = start
+    `watched` is the probed node. `anchor` is an expression around it that can run alone.
+    """
 
-    def __iter__(self) -> Iterator[ast.stmt]:
-        for node in super().__iter__():
-            self._start(node)
-            yield node
-
-
-class Tracer(Machine):
-    """`watched` is the probed node. `anchor` is an expression around it that can run alone."""
-
-    def __init__(
-        self, source: Source, resolver: Resolver, absences: Absences, watched: Node, anchor: Node
-    ) -> None:
+    def __init__(self, m: Machine, absences: Absences, watched: Node, anchor: Node) -> None:
+        self.m, self.source, self.resolver = m, m.source, m.resolver
         self.current: Run | None = None
-        super().__init__(source, resolver)
         self.absences = absences
         self.past = History()
         self.runs: list[Run] = []
@@ -76,48 +59,65 @@ class Tracer(Machine):
         """For each entry into code that nothing calls: the function, and its instance."""
         self._watched, self._anchor = watched, anchor
         self._running: Frame | None = None
-        self._muted = False
+        self._blocks: list[tuple[Run | None, Block]] = []
+        """For each block that is running: what it runs under, and this run of it."""
+        self._expressions: list[tuple[int, ...]] = []
+        """For each expression that is running: how long its run's lists were when it began."""
+        self._muted = [False]
+        """For each call and block that is running: whether its writes are no changes."""
         self._binds = cache(binds)
 
     def _start(self, node: ast.stmt | ast.expr | None, parent: Run | None, block: Block) -> Run:
-        site = self.frame.site
-        run = Run(node, site.source, site.function, parent, block, len(self.runs), self.reached)
+        site = self.m.frame.site
+        run = Run(node, site.source, site.function, parent, block, len(self.runs), self.m.reached)
         self.runs.append(run)
         if parent is not None:
             parent.children.append(run)
         return run
 
-    def run(self, block: Sequence[ast.stmt]) -> None:
-        outer, frame, _ = saved = self.current, self._running, self._muted
-        is_import = self.frame is not frame and self.frame.site.function is None
-        parent = None if is_import and self.frame.site.source is not self.source else outer
+    @contextmanager
+    def entering(self) -> Iterator[None]:
+        self.current = self.absences.entry = self._start(None, None, Block())
+        yield
+        self.current = None
+
+    @contextmanager
+    def running_block(self) -> Iterator[None]:
+        outer, before, frame = self.current, self._running, self.m.frame
+        is_import = frame is not before and frame.site.function is None
+        parent = None if is_import and frame.site.source is not self.source else outer
         # The top level comes one statement at a time, and the body of a `with` always runs.
-        is_with = self.frame is frame and isinstance(outer and outer.node, ast.With)
+        is_with = frame is before and isinstance(outer and outer.node, ast.With)
         opened = outer.block if outer and is_with else Block()
-
-        def start(node: ast.stmt) -> None:
-            self.current = run = self._start(node, parent, opened)
-            if isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name):
-                self._read_name(run, node.target.id)
-                value = self.lookup(self.frame.scope, node.target.id)
-                self.past.use(run, value)
-                self._saw(node.target, value)
-
-        self._running, self._muted = self.frame, False
-        super().run(_Announced(block, start))
-        self.current, self._running, self._muted = saved
+        self._running = frame
+        self._blocks.append((parent, opened))
+        self._muted.append(False)
+        yield
+        self.current, self._running = outer, before
+        self._blocks.pop()
+        self._muted.pop()
         if parent is not None and not is_with:
             opened.is_open = False
 
-    def eval(self, node: ast.expr) -> Value:
-        run = self.current
-        if run is None:
-            return super().eval(node)
-        needs, touches, grads = len(run.needs), len(run.touches), len(run.grads)
-        children = len(run.children)
-        if isinstance(node, ast.Name):
-            self._read_name(run, node.id)
-        value = super().eval(node)
+    def running(self, node: ast.stmt) -> None:
+        self.current = run = self._start(node, *self._blocks[-1])
+        if isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name):
+            self._read_name(run, node.target.id)
+            value = self.m.lookup(self.m.frame.scope, node.target.id)
+            self.past.use(run, value)
+            self._saw(node.target, value)
+
+    def evaluating(self, node: ast.expr) -> None:
+        if (run := self.current) is not None:
+            lists: list[Sized] = [run.needs, run.touches, run.grads, run.children]
+            self._expressions.append(tuple(map(len, lists)))
+            if isinstance(node, ast.Name):
+                self._read_name(run, node.id)
+
+    def evaluated(self, node: ast.expr, value: Value) -> None:
+        if (run := self.current) is None:
+            return
+        needs, touches, grads, children = self._expressions.pop()
         self.past.use(run, value)
         is_replaced = self.absences.evaluated(node, value)
         if isinstance(node, ast.Call):
@@ -139,21 +139,20 @@ class Tracer(Machine):
         if _takes_apart(run.node, node) and self.absences.lacks(value):
             run.unpacks_absent = True
             del run.needs[needs:]
-        return value
 
     def _saw(self, node: Node, value: Value) -> None:
         if node is self._watched and self.current is not None:
             self.sightings.append((self.current, value))
             if self.absences.lacks(value):
-                self.absences.uses.note(value, Use("tensor"))
+                self.absences.uses.note(value, Role("tensor"))
 
-    def observe(self, node: Node, value: Value) -> None:
+    def binding(self, node: Node, value: Value) -> None:
         run = self.current
         if run is None:
             return
         if isinstance(node, ast.arg):
-            is_entry = run.node is None and value is not self.frame.receiver
-            if is_entry and node not in _optional(self.frame):
+            is_entry = run.node is None and value is not self.m.frame.receiver
+            if is_entry and node not in _optional(self.m.frame):
                 self.absences.mark(node, value)
             self.absences.named(node.arg, value)
         elif isinstance(getattr(node, "ctx", None), ast.Store):
@@ -166,7 +165,7 @@ class Tracer(Machine):
             self._saw(node, value)
 
     def _read_name(self, run: Run, name: str) -> None:
-        if scope := holder(self.frame.scope, name):
+        if scope := holder(self.m.frame.scope, name):
             run.needs += self.past.writers(scope, name)
 
     def _called(self, run: Run, node: ast.Call, is_replaced: bool) -> None:
@@ -205,7 +204,7 @@ class Tracer(Machine):
         for one in run.chain():
             one.trains = True
 
-    def record(self, event: E) -> E:
+    def recording(self, event: Event) -> None:
         run = self.current
         if run is not None and isinstance(event, Backward):
             self._train(run, backward=False)
@@ -213,53 +212,33 @@ class Tracer(Machine):
             self._train(run, backward=False)
             for facts in event.tensors:
                 self._read_grad(run, facts.tensor or NONE)
-        return super().record(event)
 
     def _read_grad(self, run: Run, owner: Value) -> None:
         for obj in objects(owner):
             run.grads.append(obj)
             run.needs += self.past.grad_changes.get(obj, ())
 
-    def call(self, callee: Value, call: Call) -> Value:
-        run = self.current
-        if run is None:
-            self.current = self.absences.entry = entry = self._start(None, None, Block())
-            self.entries[entry] = _entered(callee)
-            result = super().call(callee, call)
-            self.current = None
-            return result
-        dotted = dotted_name(callee) or ""
-        if isinstance(callee, (Native, Unknown)) and not is_users(callee):
+    def calling(self, callee: Value, call: Call) -> None:
+        run, dotted = self.current, dotted_name(callee) or ""
+        if run is not None and run.node is None and run not in self.entries:
+            self.entries[run] = _entered(callee)
+        elif run is not None and isinstance(callee, (Native, Unknown)) and not is_users(callee):
             self.past.use_all(run, [getattr(callee, "owner", None) or callee, *call.values()])
         # What the analysis forgets about the arguments of unknown code is no change to them.
         is_unknown = isinstance(callee, Unknown) and root_of(dotted) not in ("torch", "builtins")
-        with self._muting(is_unknown):
-            result = super().call(callee, call)
-        uses = self.absences.uses
+        self._muted.append(is_unknown)
+
+    def called(self, callee: Value, call: Call, result: Value) -> None:
+        self._muted.pop()
+        uses, dotted = self.absences.uses, dotted_name(callee) or ""
         if isinstance(callee, Instance) and callee.cls.node is None:
             uses.applied(callee, call.args, result)
         elif isinstance(callee, Class) or dotted.removeprefix("torch.") in FACTORIES:
             uses.made(result, call)
-        return result
 
-    @contextmanager
-    def _muting(self, muted: bool = True) -> Iterator[None]:
-        saved, self._muted = self._muted, muted
-        yield
-        self._muted = saved
-
-    def merge(self, atom: Atom, yes: Side, no: Side) -> None:
-        with self._muting():
-            super().merge(atom, yes, no)
-
-    def replay(self, side: Side) -> None:
-        with self._muting():
-            super().replay(side)
-
-    def write(self, obj: Obj, key: Hashable, value: Any) -> None:
-        super().write(obj, key, value)
+    def written(self, obj: Obj, key: Hashable) -> None:
         run = self.current
-        if run is None or run.node is None or self._muted or obj is self.world:
+        if run is None or run.node is None or self._muted[-1] or obj is self.m.world:
             return
         if isinstance(obj, Scope):
             if key in self._binds(run.node):
@@ -271,21 +250,20 @@ class Tracer(Machine):
         else:
             self.past.changed(obj, run, grad=key == GRAD)
 
-    def get(self, value: Value, name: str) -> Value:
+    def getting(self, value: Value, name: str) -> None:
         if (run := self.current) is not None:
             if name == "grad":
                 self._read_grad(run, value)
             for obj in objects(value):
                 if not isinstance(obj, Tensor):
                     run.needs += self.past.writers(obj, name)
-        return super().get(value, name)
 
-    def set(self, target: Value, name: str, value: Value) -> None:
+    def setting(self, target: Value, name: str, value: Value) -> None:
         if (run := self.current) is not None:
             if name in ("requires_grad", "grad", "data"):
-                self.absences.uses.note(target, Use("tensor"))
+                self.absences.uses.note(target, Role("tensor"))
             elif self.absences.lacks(target) and isinstance(value, Instance):
-                self.absences.uses.note(target, Use("model", sure=True))
+                self.absences.uses.note(target, Role("model", sure=True))
             run.unwanted |= self.absences.lacks(target)
             for obj in objects(target):
                 if isinstance(obj, (Tensor, Unknown)):
@@ -293,13 +271,11 @@ class Tracer(Machine):
                 else:
                     run.needs += self.past.writers(obj, name)
                     self.past.wrote(obj, name, run)
-        super().set(target, name, value)
 
-    def set_item(self, target: Value, index: Value, value: Value) -> None:
+    def setting_item(self, target: Value) -> None:
         if (run := self.current) is not None:
             run.unwanted |= self.absences.lacks(target)
             self._change(run, target)
-        super().set_item(target, index, value)
 
 
 def _takes_apart(statement: ast.AST | None, node: ast.expr) -> bool:
