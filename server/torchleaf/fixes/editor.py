@@ -3,16 +3,23 @@
 from __future__ import annotations
 
 import ast
-import re
+from collections import Counter
 from functools import cached_property
 
-from torchleaf.analysis.core import outline
 from torchleaf.analysis.core.places import Node, Place
 from torchleaf.fixes.fix import Fix
 from torchleaf.fixes.fragments import Fragments
+from torchleaf.source.effects import effects_of
+from torchleaf.source.index import imports_of, index_of
+from torchleaf.source.syntax import (
+    IMPORTS,
+    bound_names,
+    code_in,
+    header,
+    start_of,
+)
 from torchleaf.source.text import Edit, apply_edits
 
-_FIRST_INDENT = re.compile(r":[ \t]*(?:#.*)?[\r\n]+([ \t]+)\S")
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 _LONGEST_PREVIEW = 100
 
@@ -51,20 +58,7 @@ class Editor(Fragments):
     @cached_property
     def ancestors(self) -> list[ast.AST]:
         """The nodes around this one, innermost first."""
-        line = self.node.lineno
-        pending: list[list[ast.AST]] = [[self.source.parsed.tree]]
-        while pending:
-            chain = pending.pop()
-            top = outline.statements_at(self.source, line) if len(chain) == 1 else None
-            for child in top or ast.iter_child_nodes(chain[0]):
-                if child is self.node:
-                    return chain
-                ends_before = (getattr(child, "end_lineno", None) or line) < line
-                if not ends_before and (
-                    getattr(child, "lineno", 0) <= line or hasattr(child, "decorator_list")
-                ):
-                    pending.append([child, *chain])
-        raise NotApplicable
+        return [*index_of(self.source).ancestors(self.node), self.source.parsed.tree]
 
     @property
     def statement(self) -> ast.stmt:
@@ -105,8 +99,8 @@ class Editor(Fragments):
         if isinstance(function, ast.Lambda):
             return False
         parameters = [arg.arg for arg in ast.walk(function.args) if isinstance(arg, ast.arg)]
-        declared = outline.outer_names(outline.text_of(self.source, function))
-        return target.id in (*parameters, *outline.bound_names(*function.body), *declared)
+        declared = effects_of(function).outer
+        return target.id in (*parameters, *bound_names(*function.body), *declared)
 
     def _line_start(self, node: Node) -> int:
         return self.source.line_starts[node.lineno - 1]
@@ -132,18 +126,34 @@ class Editor(Fragments):
     @property
     def _unit(self) -> str:
         """One level of this file's indentation."""
-        match = _FIRST_INDENT.search(self.source.text)
-        return match[1] if match else "    "
+        for node, parent in index_of(self.source).parents.items():
+            if parent is not None and not (indent := self._indent(node)).strip() and indent:
+                return indent
+        return "    "
 
-    def under(self, header: str, text: str | None = None) -> Edit:
+    @property
+    def quote(self) -> str:
+        """The mark with which most of the file's strings end, docstrings aside."""
+        marks = Counter(
+            self.text(node)[-1:]
+            for statement in code_in(list(index_of(self.source).parents))
+            for node in header(statement)
+            if isinstance(node, ast.Constant) and isinstance(node.value, str)
+        )
+        return "'" if marks["'"] > marks['"'] else '"'
+
+    def under(self, opening: str, text: str | None = None) -> Edit:
         """Puts the statement, or other text in its place, in a block."""
         node = self.statement
         text = self.text(node) if text is None else text
-        if self.newline in text and re.search(r"'''|\"\"\"|\\[\r\n]", text):
+        strings = [
+            part for part in ast.walk(node) if isinstance(part, ast.Constant | ast.JoinedStr)
+        ]
+        if any(string.lineno != string.end_lineno for string in strings):
             raise NotApplicable  # Indenting would change a string.
         unit = self._unit
         body = text.replace(self.newline, self.newline + unit)
-        return self.replace(node, header + self.newline + self._indent(node) + unit + body)
+        return self.replace(node, opening + self.newline + self._indent(node) + unit + body)
 
     def remove_statement(self) -> Edit:
         """Takes out its lines. A comment on them stays, and so does the block."""
@@ -186,17 +196,14 @@ class Editor(Fragments):
         return [
             node
             for scope in reversed(scopes)
-            for node in outline.imports_of(scope)
-            if node.lineno <= self.node.lineno
+            for node in imports_of(scope)
+            if start_of(node) <= start_of(self.node)
         ]
 
     def _import_torch(self) -> Edit:
         body = self.source.parsed.tree.body
-        of_torch = [
-            n
-            for n in body
-            if isinstance(n, ast.Import | ast.ImportFrom) and "torch" in self.text(n)
-        ]
+        imports = [node for node in body if isinstance(node, IMPORTS)]
+        of_torch = [node for node in imports if "torch" in effects_of(node).words]
         code = [
             node
             for node in body

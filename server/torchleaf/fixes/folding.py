@@ -96,9 +96,7 @@ class Folding:
         index = argument(call, 0, "device")
         if len(call.args) + len(call.keywords) > (index is not None):
             raise NotApplicable
-        quote = (
-            "'" if self.editor.source.text.count("'") > self.editor.source.text.count('"') else '"'
-        )
+        quote = self.editor.quote
         if index is None:
             return f"{quote}{kind}{quote}"
         if isinstance(index, ast.Constant) and type(index.value) is int:

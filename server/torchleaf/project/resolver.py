@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 import os
-import re
 from collections.abc import Callable
 
 from torchleaf.analysis.resolver import ProjectModule, Typed, Unanswered
@@ -23,9 +22,8 @@ from torchleaf.project.imports import (
 from torchleaf.project.inference import known
 from torchleaf.project.inference.answers import Answers, Asker
 from torchleaf.project.inference.questions import AboutExpression, AboutName, Question
+from torchleaf.source.syntax import within
 from torchleaf.source.text import Source
-
-_RELATIVE_IMPORT = re.compile(r"^[ \t]*from[ \t]+\.", re.MULTILINE)
 
 
 class ProjectResolver:
@@ -142,7 +140,7 @@ class ProjectResolver:
             named = {**editable.named, **own.roots.named, **entry.roots.named}
             guesses = [*entry.guesses, *own.guesses]
             # Scripts often lie beside a stray `__init__.py`. A relative import shows a real module.
-            if own.homes and own.base != folder and not _RELATIVE_IMPORT.search(importer.text):
+            if own.homes and own.base != folder and not _imports_relatively(importer):
                 guesses.insert(0, folder)
             roots = SearchPath(tuple(dict.fromkeys(folders)), named)
             self._searches[importer] = roots, tuple(dict.fromkeys(guesses))
@@ -170,3 +168,8 @@ class ProjectResolver:
         if source not in self._paths:
             self._paths[source] = canonical(source.path)
         return self._paths[source]
+
+
+def _imports_relatively(source: Source) -> bool:
+    statements = within(source.parsed.tree, barriers=())
+    return any(isinstance(node, ast.ImportFrom) and node.level for node in statements)

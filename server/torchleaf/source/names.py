@@ -27,6 +27,10 @@ def mentioned(code: str) -> frozenset[str]:
     return _names(re.findall(_NAME, code))
 
 
+def attributes(code: str) -> frozenset[str]:
+    return _names(re.findall(r"\.\s*([^\W\d]\w*)", code))
+
+
 def bound(code: str) -> frozenset[str]:
     """The variables that such code may assign, import, define or delete."""
     names = _assigned(code)

@@ -257,6 +257,7 @@ def _describe(lines: list[Line], lines_before: int) -> Skipped:
     magics = [line.magic for line in lines if line.magic]
     node.binds = names.bound(code).union(*(magic.binds for magic in magics))
     node.mentions = names.mentioned(code).union(node.binds, *(magic.mentions for magic in magics))
+    node.attributes = names.attributes(code)
     node.binds_anything = names.imports_everything(code) or any(m.binds_anything for m in magics)
     node.magic = len(magics) == len(lines)
     return node

@@ -17,6 +17,8 @@ class Skipped(ast.stmt):
     """Names that the lines may assign, import, define or delete."""
     mentions: frozenset[str]
     """Every name in the lines: what these refer to may have been changed."""
+    attributes: frozenset[str] = frozenset()
+    """Every name in the lines that follows a dot."""
     binds_anything: bool = False
     """Whether they may bind names that are not in them, as `%run` and `import *` do."""
     magic: bool = False

@@ -10,10 +10,11 @@ from typing import TypeVar
 
 from torchleaf.analysis.core.choices import Path, agreed
 from torchleaf.analysis.core.events import GradState
-from torchleaf.analysis.core.places import Node
+from torchleaf.analysis.core.places import Node, Place, Site
 from torchleaf.analysis.core.tensors import Facts
 from torchleaf.analysis.schedule.entry import Analysis
 from torchleaf.check.report import Report
+from torchleaf.rules.base.wording import written
 from torchleaf.source.text import Source, Span
 
 T = TypeVar("T")
@@ -33,7 +34,11 @@ class Sighting:
     @property
     def name(self) -> str:
         node = self.node
-        return node.arg if isinstance(node, ast.arg) else self.analysis.source.span(node).text
+        return (
+            node.arg
+            if isinstance(node, ast.arg)
+            else written(Place(node, Site(self.analysis.source)))
+        )
 
     @cached_property
     def cases(self) -> list[tuple[Path, GradState | None]]:

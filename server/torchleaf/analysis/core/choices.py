@@ -11,7 +11,6 @@ from torchleaf.analysis.core.values import Unknown, Value
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
 
-MOST_ALTERNATIVES = 4
 
 _serials = count()
 _WHOLE = object()

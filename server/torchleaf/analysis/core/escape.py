@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import re
+import ast
 from collections.abc import Callable, Iterable
 from enum import IntEnum
 from typing import TYPE_CHECKING, Any
 
-from torchleaf.analysis.core import outline
 from torchleaf.analysis.core.choices import Choice, leaves
 from torchleaf.analysis.core.facts import update, update_all, vague_tensor
 from torchleaf.analysis.core.tensors import FACTS, Device, Facts, Tensor
@@ -34,11 +33,12 @@ from torchleaf.analysis.core.values import (
     Unknown,
     Value,
 )
+from torchleaf.source.effects import Effects, effects_of
+from torchleaf.source.index import changed_attributes
 
 if TYPE_CHECKING:
     from torchleaf.analysis.core.machine import Machine
 
-_GIVES_GRAD = re.compile(r"""retain_grad|\.grad\s*=(?!=)|["']grad["']""")
 
 TRAINING, DEVICE, BUFFER = "training", "<device>", "<buffer>"
 _SWITCHED = {
@@ -48,7 +48,8 @@ _SWITCHED = {
     "set_default_tensor_type": ("device", "legacy_device", "dtype"),
     "set_device": ("gpu",),
 }
-_SWITCH = re.compile(rf"(?<![\w.])(?<!with )(?<!@)[\w.]*?\b({'|'.join(_SWITCHED)})\(")
+DEFAULTS = {name for name in _SWITCHED if name.startswith("set_default")}
+
 _HELD: dict[type, Callable[[Any], Iterable[Any]]] = {
     Choice: lambda value: value.leaves,
     Tuple: lambda value: value.items.values,
@@ -99,11 +100,11 @@ def forget_modes(m: Machine) -> None:
     m.switch(lambda modes: modes._replace(recording=None, inference=None, autocast=None))
 
 
-def forget_switches(m: Machine, text: str) -> None:
-    """Code with this text was not followed, and may have left torch's modes changed."""
-    for name in set(_SWITCH.findall(text)):
-        vague: dict[str, Any] = dict.fromkeys(_SWITCHED[name])
-        m.switch(lambda modes, fields=vague: modes._replace(**fields))
+def forget_switches(m: Machine, effects: Effects) -> None:
+    """Code with these effects was not followed, and may have left torch's modes changed."""
+    switched = [fields for name, fields in _SWITCHED.items() if name in effects.lasting_calls]
+    if vague := dict[str, Any].fromkeys(field for fields in switched for field in fields):
+        m.switch(lambda modes: modes._replace(**vague))
 
 
 def holder(scope: Scope | None, name: str) -> Scope | None:
@@ -186,9 +187,9 @@ class _Escape:
         instance.adopted |= bool(self.reach)
         changed: set[str] = set()
         for cls in instance.cls.lineage:
-            if cls.node is not None and cls.source is not None:
-                changed |= outline.changed_attributes(cls.source, cls.node)
-                if outline.retains_grad(cls.source, cls.node):
+            if cls.node is not None:
+                changed |= changed_attributes(cls.node)
+                if "retain_grad" in effects_of(cls.node).words:
                     m.unseen_retain = m.tick()
         everything = self.reach is Reach.ANYTHING
         for key, value in list(instance.slots.items()):
@@ -218,10 +219,10 @@ class _Escape:
         """A module accepts nothing else in a Parameter's place, unless that is deleted first."""
         if self.reach or not instance.is_module or not is_registered(instance, "", tensor):
             return False
+        classes = [effects_of(cls.node) for cls in instance.cls.lineage if cls.node is not None]
         return not any(
-            outline.words(cls.source, cls.node).keys() & {"del", "delattr", "_parameters"}
-            for cls in instance.cls.lineage
-            if cls.node is not None and cls.source is not None
+            ast.Delete in effects.kinds or effects.words & {"delattr", "_parameters"}
+            for effects in classes
         )
 
     def module(self, module: Instance) -> None:
@@ -239,18 +240,17 @@ class _Escape:
 
     def function(self, function: Function) -> None:
         """A callback may run at any time, and touch whatever its body names."""
-        m = self.m
-        text = outline.text_of(function.source, function.node)
-        if "grad" in text and _GIVES_GRAD.search(text):
+        m, effects = self.m, effects_of(function.node)
+        if effects.gives_grad:
             m.unseen_retain = m.tick()
-        if self.reach is Reach.ANYTHING and "set_" in text:
-            forget_switches(m, text)
+        if self.reach is Reach.ANYTHING:
+            forget_switches(m, effects)
         if function.scope is function.scope.module and function.scope.module.on_demand:
             return  # What another file's globals hold was made unknown when they were first read.
-        for name in outline.words(function.source, function.node):
+        for name in effects.variables:
             if scope := holder(function.scope, name):
                 self.pending.append(scope.slots[name])
-        for name in outline.outer_names(text):
+        for name in effects.outer:
             m.write(holder(function.scope, name) or function.scope.module, name, m.unknown())
 
 

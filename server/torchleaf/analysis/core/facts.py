@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from torchleaf.analysis import limits
 from torchleaf.analysis.core.choices import Choice, Tree, combine, leaves, prune
 from torchleaf.analysis.core.joins import blur, blur_facts
 from torchleaf.analysis.core.tensors import (
@@ -27,8 +28,6 @@ if TYPE_CHECKING:
 
 OWNER = "<owner>"
 """The slot of a gradient that holds the tensor that it was read from."""
-
-_GLANCES_PER_STEP = 16
 
 
 def new_tensor(m: Machine, make: Callable[..., Tree[Facts]], *trees: Any) -> Tensor:
@@ -155,7 +154,7 @@ def update_perhaps(
 
     if not tensors:
         return
-    m.budget -= len(tensors) // _GLANCES_PER_STEP
+    m.budget -= len(tensors) // limits.DOUBLES_PER_STEP
     # There may be hundreds, nearly all alike and with nothing left to forget.
     unaffected: set[tuple[object, ...]] = set()
     for tensor in tensors:

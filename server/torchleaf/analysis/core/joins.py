@@ -7,7 +7,6 @@ from itertools import repeat
 from typing import TYPE_CHECKING, Any
 
 from torchleaf.analysis.core.choices import (
-    MOST_ALTERNATIVES,
     Atom,
     Choice,
     agreed,
@@ -29,6 +28,7 @@ from torchleaf.analysis.core.tensors import (
     Tensor,
 )
 from torchleaf.analysis.core.values import MISSING, Const, Items, Kind, Tuple, Unknown, Value
+from torchleaf.analysis.limits import MOST_ALTERNATIVES
 
 if TYPE_CHECKING:
     from torchleaf.analysis.core.state import State

@@ -9,7 +9,7 @@ from functools import partial
 from itertools import islice
 from typing import Any, TypeVar
 
-from torchleaf.analysis.core import dispatch, outline
+from torchleaf.analysis.core import dispatch
 from torchleaf.analysis.core.calls import Call
 from torchleaf.analysis.core.choices import Choice, Path, Tree, leaves, prune
 from torchleaf.analysis.core.escape import escape
@@ -36,6 +36,7 @@ from torchleaf.analysis.core.values import (
     Value,
 )
 from torchleaf.analysis.resolver import Resolver
+from torchleaf.source.effects import effects_of
 from torchleaf.source.text import Source
 
 E = TypeVar("E", bound=Event)
@@ -188,7 +189,9 @@ class Machine(State):
         event.entered = self.entered
         event.supposed = self.supposed
         if self.frame.doubted:
-            event.doubted = not self.frame.doubted.isdisjoint(outline.roots(event.place.node))
+            event.doubted = not self.frame.doubted.isdisjoint(
+                effects_of(event.place.node).variables
+            )
         self.events.append(event)
         return event
 

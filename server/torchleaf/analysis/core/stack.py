@@ -5,12 +5,13 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable
 
-_RECURSION_LIMIT = 12_000
+from torchleaf.analysis import limits
+
 _FRAME_WORDS = 2**17
 
 
 def with_deep_stack(run: Callable[[], None]) -> None:
-    sys.setrecursionlimit(max(sys.getrecursionlimit(), _RECURSION_LIMIT))
+    sys.setrecursionlimit(max(sys.getrecursionlimit(), limits.RECURSION_LIMIT))
     _from_a_huge_frame(run)
 
 

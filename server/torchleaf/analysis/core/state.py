@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias, TypeVar
 
+from torchleaf.analysis import limits
 from torchleaf.analysis.core.choices import Atom, Choice, Path, Tree, assume, combine, prune
 from torchleaf.analysis.core.joins import join, limit
 from torchleaf.analysis.core.listener import Listener
@@ -16,8 +17,6 @@ from torchleaf.analysis.core.values import MISSING, Obj, Scope, Value
 T = TypeVar("T")
 
 Slot: TypeAlias = tuple[Obj, Hashable]
-
-_RECENT = 4
 
 
 @dataclass(slots=True)
@@ -95,7 +94,7 @@ class State:
         self._history = outer
         for obj, key, value in entries:
             values = held.setdefault((obj, key), [])
-            if id(value) not in map(id, values[-_RECENT:]):
+            if id(value) not in map(id, values[-limits.RECENT_VALUES :]):
                 values.append(value)
         if outer is not None:
             outer += entries

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from torchleaf.analysis import limits
 from torchleaf.analysis.core.choices import Atom, Choice, Path, leaves
 from torchleaf.analysis.core.joins import blur, blur_facts, kind_of, one_of
 from torchleaf.analysis.core.state import Slot, State
@@ -23,7 +24,6 @@ from torchleaf.analysis.core.values import (
     Unknown,
 )
 
-_DEEPEST = 3
 _NOW: Mapping[Slot, Any] = {}
 
 
@@ -32,7 +32,7 @@ def covers(old: Any, new: Any, then: Mapping[Slot, Any] = _NOW, depth: int = 0) 
 
     `then` has what the slots of `old` held at the time, where they have changed since.
     """
-    if old is new or depth > _DEEPEST:
+    if old is new or depth > limits.DEEPEST_CONTAINER:
         return True
     kind = type(old)
     if kind is Choice or type(new) is Choice:
@@ -68,7 +68,7 @@ def covers(old: Any, new: Any, then: Mapping[Slot, Any] = _NOW, depth: int = 0) 
     if kind is Instance and old.cls.node is not new.cls.node:
         return False
     if kind is Dict or kind is Instance:
-        return depth == _DEEPEST or all(
+        return depth == limits.DEEPEST_CONTAINER or all(
             covers(then.get((old, key), value), new.slots[key], then, depth + 1)
             for key, value in old.slots.items()
             if key in new.slots

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from torchleaf.analysis import limits
 from torchleaf.analysis.core.calls import Call
 from torchleaf.analysis.core.choices import Choice, leaves
 from torchleaf.analysis.core.dispatch import expression, operator_call
@@ -52,9 +53,6 @@ _UNARY: dict[type, tuple[str, Callable[[Any], Any]]] = {
     ast.Invert: ("invert", operator.invert),
 }
 _NUMBERS = ("bool", "int", "float")
-_LARGEST_NUMBER = 2**64
-_LARGEST_EXPONENT = 64
-_LONGEST_SEQUENCE = 64
 
 
 def tensor_operator(m: Machine, name: str, *operands: Value) -> Value:
@@ -118,11 +116,13 @@ def _fold(
     m: Machine, op: type, fold: Callable[[Any, Any], Any] | None, left: Const, right: Const
 ) -> Value:
     numbers = kind_of(left) in _NUMBERS and kind_of(right) in _NUMBERS
-    explodes = op in (ast.Pow, ast.LShift) and numbers and abs(right.value) > _LARGEST_EXPONENT
+    explodes = (
+        op in (ast.Pow, ast.LShift) and numbers and abs(right.value) > limits.LARGEST_EXPONENT
+    )
     if fold is not None and numbers and not explodes:
         try:
             number = fold(left.value, right.value)
-            if abs(number) < _LARGEST_NUMBER:
+            if abs(number) < limits.LARGEST_NUMBER:
                 return Const(number, left.assumed or right.assumed)
         except (ArithmeticError, TypeError, ValueError):
             pass
@@ -167,14 +167,18 @@ def _on_sequences(m: Machine, op: type, left: Value, right: Value) -> Value:
     elif op is ast.Mult and kind_of(other) != "array":
         m.numbers_tested += 1
         times = other.value if isinstance(other, Const) and type(other.value) is int else None
-        if times is not None and items.exact and times * len(items.values) <= _LONGEST_SEQUENCE:
+        if (
+            times is not None
+            and items.exact
+            and times * len(items.values) <= limits.LONGEST_COMPUTED_LIST
+        ):
             items = Items.of(items.values * times)
         else:
             items = Items.some(items.values)
     else:
         escape(m, [left, right])
         return m.unknown(kind_of(other))
-    if len(items.values) > _LONGEST_SEQUENCE:
+    if len(items.values) > limits.LONGEST_COMPUTED_LIST:
         items = compact(items)
     return Tuple(items) if isinstance(sequence, Tuple) else m.new_list(items)
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from torchleaf.analysis.core import outline
+from torchleaf.analysis import limits
 from torchleaf.analysis.core.choices import Atom, Choice, Tree, combine, either
 from torchleaf.analysis.core.dispatch import expression, statement
 from torchleaf.analysis.core.escape import Reach, escape, forget_name, forget_switches, holder
@@ -16,12 +16,9 @@ from torchleaf.analysis.core.machine import EXIT, RESULT, Machine, expects
 from torchleaf.analysis.core.state import Checkpoint
 from torchleaf.analysis.core.values import NONE, Const, Instance, Value
 from torchleaf.analysis.python.truth import as_value, is_assumed, negated, truth
+from torchleaf.source.effects import effects_of
 from torchleaf.source.parsing import Skipped
-
-_DEEPEST_NESTING = 150
-_GLANCE_BUDGET = 1500
-OVERDRAFT = 3000
-"""The steps that may be spent past the budget, on finishing the bodies that are running."""
+from torchleaf.source.syntax import bound_names, is_prose
 
 
 class Narrowing:
@@ -75,13 +72,15 @@ def _block(m: Machine, block: Sequence[ast.stmt]) -> None:
     m.nesting += 1
     m.resolver.interrupt()
     for index, node in enumerate(block, 1):
+        if is_prose(node):
+            continue  # A docstring costs no step, or it could change what is found.
         if m.listener is not None:
             m.listener.running(node)
         m.budget -= 1
-        if m.budget < -OVERDRAFT:
+        if m.budget < -limits.OVERDRAFT:
             give_up(m)
             m.dead = True
-        elif m.nesting > _DEEPEST_NESTING:
+        elif m.nesting > limits.DEEPEST_BLOCK:
             skip(m, node)
         elif handler := statement.get(type(node)):
             handler(m, node)
@@ -100,7 +99,7 @@ def glance(m: Machine, first: ast.AST | None, run: Callable[[], object]) -> None
     if first is None or first in m.visited or m.frame.site.source is not m.source or m.budget <= 0:
         return
     m.visited.add(first)
-    budget, m.budget = m.budget, _GLANCE_BUDGET
+    budget, m.budget = m.budget, limits.GLANCE_STEPS
     with m.aside(), m.unreached():
         m.write(m.frame, EXIT, None)
         run()
@@ -115,10 +114,10 @@ def give_up(m: Machine) -> None:
 def skip(m: Machine, node: ast.stmt) -> None:
     """Passes over a statement, forgetting all that it might have changed."""
     give_up(m)
-    mentioned = outline.words(m.frame.site.source, node)
-    _forget(m, list(mentioned), outline.bound_names(node))
-    forget_switches(m, outline.text_of(m.frame.site.source, node))
-    if "return" in mentioned and m.frame.function is not None:
+    effects = effects_of(node)
+    _forget(m, list(effects.variables), bound_names(node))
+    forget_switches(m, effects)
+    if ast.Return in effects.kinds and m.frame.function is not None:
         m.branch(either(None), lambda: _leave_with(m, m.unknown()), lambda: None)
 
 
@@ -176,7 +175,7 @@ def _unexplained(m: Machine, test: ast.expr) -> list[str]:
     names = m.frame.scope.slots
     return [
         name
-        for name in outline.roots(test)
+        for name in effects_of(test).variables
         if isinstance(value := names.get(name), Instance) and value is not m.frame.receiver
         if value.is_module
     ]
@@ -215,7 +214,7 @@ def _match(m: Machine, node: ast.Match) -> None:
     subject = m.eval(node.subject)
 
     def matched(case: ast.match_case) -> None:
-        names = outline.bound_names(case.pattern)
+        names = bound_names(case.pattern)
         if names:
             escape(m, [subject])
         for name in names:
@@ -229,7 +228,7 @@ def _match(m: Machine, node: ast.Match) -> None:
             answer = either(_matches(cases[0], subject))
             m.branch(answer, lambda: matched(cases[0]), lambda: attempt(cases[1:]))
 
-    if len(node.cases) > _DEEPEST_NESTING:
+    if len(node.cases) > limits.DEEPEST_BLOCK:
         skip(m, node)
     else:
         attempt(node.cases)
@@ -248,7 +247,7 @@ def _matches(case: ast.match_case, subject: Value) -> bool | None:
 def _assert(m: Machine, node: ast.Assert) -> None:
     recorded = len(m.events)
     answer = truth(m, m.eval(node.test))
-    if answer is False and m.reached and " is None" not in m.here.at(node.test).span.text:
+    if answer is False and m.reached and ast.Is not in _operators(node.test):
         for event in m.events[recorded:]:
             if isinstance(event, GradRead) and event.use.tested:
                 # This is no guard: the program insists on a gradient that is not there.
@@ -257,6 +256,10 @@ def _assert(m: Machine, node: ast.Assert) -> None:
     # The analysis goes on after a certain error, unless the error is all the statement is for.
     if isinstance(answer, Choice) or isinstance(node.test, ast.Constant):
         m.branch(answer, lambda: None, lambda: setattr(m, "dead", True))
+
+
+def _operators(test: ast.expr) -> set[type]:
+    return {type(op) for node in ast.walk(test) for op in getattr(node, "ops", ())}
 
 
 @statement(ast.Raise)

@@ -7,6 +7,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+from torchleaf.analysis import limits
 from torchleaf.analysis.core.calls import Call
 from torchleaf.analysis.core.choices import Choice, Tree, combine, either, leaves, size
 from torchleaf.analysis.core.dispatch import expression, native
@@ -56,7 +57,6 @@ _OPPOSITES: dict[type, type] = {
     ast.GtE: ast.Lt,
     ast.LtE: ast.Gt,
 }
-_MOST_TESTS = 8
 
 
 @expression(ast.Compare)
@@ -70,7 +70,7 @@ def _compare(m: Machine, node: ast.Compare) -> Value:
         left = right
     if len(results) == 1:
         return results[0]
-    answers = [truth(m, result) for result in results[:_MOST_TESTS]]
+    answers = [truth(m, result) for result in results[: limits.LARGEST_CONDITION]]
     return as_value(m, combine(lambda *each: all(each), answers, m.path))
 
 
@@ -82,7 +82,7 @@ def _comparison(m: Machine, op: type, left: Value, right: Value) -> Value:
         if acts_as_tensor(right):
             return tensor_operator(m, mirrored, right, left)
     answer = combine(lambda a, b: _test(m, _OPPOSITES.get(op, op), a, b), [left, right], m.path)
-    if size(answer) > _MOST_TESTS:
+    if size(answer) > limits.LARGEST_CONDITION:
         answer = either(None)
     if op in _OPPOSITES:
         answer = negated(m, answer)
@@ -194,13 +194,13 @@ def _contains(m: Machine, container: Value, item: Value) -> Tree[bool]:
         return _has_key(m, container, item)
     if isinstance(container, (List, Tuple)):
         items = container.items
-        if len(items.values) > _MOST_TESTS and not isinstance(item, Const):
+        if len(items.values) > limits.LARGEST_CONDITION and not isinstance(item, Const):
             return either(None)
         answer: Tree[bool] = either(False if items.exact else None)
         for value in items.values[: items.sure]:
             same = combine(lambda one: equal(m, item, one), [value], m.path)
             answer = combine(operator.or_, [same, answer], m.path)
-            if size(answer) > _MOST_TESTS:
+            if size(answer) > limits.LARGEST_CONDITION:
                 return either(None)
         return answer
     if isinstance(container, Instance):

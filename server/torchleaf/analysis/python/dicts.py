@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 
+from torchleaf.analysis import limits
 from torchleaf.analysis.core.calls import Call
 from torchleaf.analysis.core.choices import Choice, any_of, leaves
 from torchleaf.analysis.core.dispatch import (
@@ -34,8 +35,6 @@ from torchleaf.analysis.core.values import (
 )
 from torchleaf.analysis.python.sequences import method, stream_of
 
-_MOST_RIVALS = 8
-
 
 def _key(m: Machine, key: Value) -> Value:
     """Keys are constants, objects, or symbols that may equal any other key."""
@@ -60,7 +59,7 @@ def store(m: Machine, mapping: Dict, key: Value, value: Value) -> None:
         return
     key = _key(m, key)
     rivals = _rivals(mapping, key)
-    if len(rivals) > _MOST_RIVALS:
+    if len(rivals) > limits.LARGEST_CONDITION:
         _forget_entries(m, mapping, rivals, value)
         rivals, value = [], value if isinstance(key, Const) else MISSING
     for other in rivals:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable
 
-from torchleaf.analysis.core import outline
+from torchleaf.analysis import limits
 from torchleaf.analysis.core.calls import Call
 from torchleaf.analysis.core.choices import Choice, leaves
 from torchleaf.analysis.core.dispatch import caller, expression, getter, statement
@@ -41,8 +41,9 @@ from torchleaf.analysis.python.relevance import (
 )
 from torchleaf.analysis.python.sequences import spread
 from torchleaf.analysis.python.strings import shown
-
-_DEEPEST_CALL = 24
+from torchleaf.source.effects import effects_of
+from torchleaf.source.index import is_generator, per_node
+from torchleaf.source.syntax import code_in, last_name
 
 
 class ClassScope(Scope):
@@ -174,7 +175,7 @@ def invoke(
     if _is_abstract(node) or (on_yield is None and is_beside_the_point(function, call)):
         return _as_tensors(m, function, unfollowed(function, call))
     is_spent = m.budget <= 0 or budgets.is_too_long(m, function)
-    if is_spent or m.frame.depth >= _DEEPEST_CALL or _recurses_blindly(function, call):
+    if is_spent or m.frame.depth >= limits.DEEPEST_CALL or _recurses_blindly(function, call):
         if m.reached:
             m.cut_short.add(node)
         return _as_tensors(m, function, unfollowed(function, call, Reach.ANYTHING))
@@ -190,7 +191,7 @@ def invoke(
     _bind_arguments(m, function, call)
     if isinstance(node, ast.Lambda):
         result = m.eval(node.body)
-    elif outline.is_generator(function.source, node):
+    elif is_generator(node):
         result = _generate(m, node, on_yield)
     else:
         m.run(node.body)
@@ -200,7 +201,7 @@ def invoke(
     note_yield(function, call, result, budget - m.budget, m.work - work)
     if on_yield is None:
         budgets.after_call(m, function, budget, kept)
-    if len(m.path) > len(path) + _DEEPEST_CALL:
+    if len(m.path) > len(path) + limits.DEEPEST_CALL:
         m.path = path  # Otherwise a model's many assertions would make every branch slow.
     return result
 
@@ -228,21 +229,15 @@ def _returned(m: Machine) -> Value:
     return result
 
 
+@per_node
 def _is_abstract(node: FunctionNode) -> bool:
     """Whether the body only stands in for that of a subclass."""
-    if isinstance(node, ast.Lambda):
+    if isinstance(node, ast.Lambda) or len(body := code_in(node.body)) > 2:
         return False
-    last = node.body[-1]
-    if len(node.body) > 2:
-        return False
-    if isinstance(last, ast.Raise):
-        return "NotImplemented" in ast.dump(last)
-    is_empty = isinstance(last, ast.Pass) or isinstance(getattr(last, "value", None), ast.Constant)
-    return (
-        is_empty
-        and not isinstance(last, ast.Return)
-        and any("abstract" in ast.dump(decorator) for decorator in node.decorator_list)
-    )
+    if body and isinstance(body[-1], ast.Raise):
+        return any(word.startswith("NotImplemented") for word in effects_of(body[-1]).words)
+    is_empty = all(isinstance(line, ast.Pass) or ast.unparse(line) == "..." for line in body)
+    return is_empty and any("abstract" in last_name(mark) for mark in node.decorator_list)
 
 
 def _recurses_blindly(function: Function, call: Call) -> bool:

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import ast
 import builtins
-import re
 
-from torchleaf.analysis.core import outline
+from torchleaf.analysis import limits
 from torchleaf.analysis.core.choices import Choice, prune
 from torchleaf.analysis.core.dispatch import expression, getter, package_value, setter, statement
-from torchleaf.analysis.core.escape import Reach, escape
+from torchleaf.analysis.core.escape import DEFAULTS, Reach, escape
 from torchleaf.analysis.core.facts import may_be_tensor
 from torchleaf.analysis.core.machine import Frame, Machine
 from torchleaf.analysis.core.places import Site
@@ -28,12 +27,10 @@ from torchleaf.analysis.core.values import (
 from torchleaf.analysis.python.assignments import bind
 from torchleaf.analysis.python.packages import package_name, root_of
 from torchleaf.analysis.resolver import ProjectModule
+from torchleaf.source.index import file_effects, index_of
 from torchleaf.source.text import Source
 
 _BUILTINS = frozenset(vars(builtins))
-_IMPORT_BUDGET = 5000
-_DEEPEST_IMPORT = 40
-_SETS_DEFAULTS = re.compile(r"^\s*[\w.]*set_default_(?:device|dtype|tensor_type)\(", re.MULTILINE)
 
 
 class Imported(Value):
@@ -77,7 +74,7 @@ def _lookup(m: Machine, scope: Scope, name: str) -> Value:
 def _resolved(m: Machine, value: Value) -> Value:
     if not isinstance(value, Imported):
         return value
-    if value in m.resolving or len(m.resolving) > _DEEPEST_IMPORT:
+    if value in m.resolving or len(m.resolving) > limits.DEEPEST_IMPORT:
         return _submodule(m, value.module, value.name) or value.module.unbound.part(value.name)
     m.resolving.append(value)
     found = _module_member(m, value.module, value.name)
@@ -124,14 +121,14 @@ def _exported(m: Machine, star: Value, name: str) -> Value | None:
 
 
 def _run_for(m: Machine, module: Module, source: Source, name: str) -> None:
-    nodes = [node for node in outline.statements_for(source, name) if node not in module.ran]
-    if not nodes or m.frame.depth > _DEEPEST_IMPORT:
+    nodes = [node for node in index_of(source).statements_for(name) if node not in module.ran]
+    if not nodes or m.frame.depth > limits.DEEPEST_IMPORT:
         return
     module.ran.update(nodes)
     saved = m.frame, m.node, m.budget, m.reached, m.general, m.gpu_branch
     site, depth = Site(source, None, m.here), m.frame.depth + 1
     # What another file does by itself is reported when that file is checked.
-    m.budget, m.reached, m.general, m.gpu_branch = _IMPORT_BUDGET, True, False, False
+    m.budget, m.reached, m.general, m.gpu_branch = limits.IMPORT_STEPS, True, False, False
     recorded = len(m.events)
     with m.timeless():
         modes = m.world.slots[MODES]
@@ -156,9 +153,9 @@ def _allow_for_the_rest(m: Machine, module: Module, source: Source, name: str) -
         escape(m, [value], Reach.FOREIGN if may_be_tensor(value) else Reach.LATER)
     if isinstance(value, (Instance, List, Dict, Tuple)) or (value and may_be_tensor(value)):
         m.unseen_backward = m.tick()
-        if "retain_grad" in source.text:
+        if "retain_grad" in file_effects(source, "retain_grad").words:
             m.unseen_retain = m.time
-    if name in outline.file_outer_names(source):
+    if name in file_effects(source, "global").outer:
         m.write(module, name, module.unbound.part(name))
 
 
@@ -168,13 +165,9 @@ def _loaded(m: Machine, found: ProjectModule) -> Module:
     module = m.modules.get(found.key)
     if module is None:
         module = m.modules[found.key] = Module(found.source, found.key, on_demand=True)
-        if found.source is not None and sets_defaults(found.source):
+        if found.source and DEFAULTS & file_effects(found.source, *DEFAULTS).lasting_calls:
             m.switch(lambda modes: modes._replace(device=None, legacy_device=None, dtype=None))
     return module
-
-
-def sets_defaults(source: Source) -> bool:
-    return "set_default_" in source.text and _SETS_DEFAULTS.search(source.text) is not None
 
 
 def _submodule(m: Machine, module: Module, name: str) -> Module | None:

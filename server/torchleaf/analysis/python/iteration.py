@@ -6,6 +6,7 @@ import ast
 from collections.abc import Callable
 from dataclasses import replace
 
+from torchleaf.analysis import limits
 from torchleaf.analysis.core.calls import Call
 from torchleaf.analysis.core.choices import combine, either, size
 from torchleaf.analysis.core.dispatch import native
@@ -17,9 +18,6 @@ from torchleaf.analysis.python.arithmetic import binary
 from torchleaf.analysis.python.assignments import another
 from torchleaf.analysis.python.sequences import item_at, tuple_of
 from torchleaf.analysis.python.truth import as_value, truth
-
-_LONGEST_UNROLLED_RANGE = 4
-_MOST_TESTS = 8
 
 
 def _whole_number(value: Value) -> int | None:
@@ -49,8 +47,8 @@ def _range(call: Call) -> Value:
     call.m.numbers_tested += stop is not None and _is_computed(call.m.node)
     if start is None or stop is None or not step:
         return Stream(number)
-    length = len(range(start, stop, step)[: _LONGEST_UNROLLED_RANGE + 1])
-    if length <= _LONGEST_UNROLLED_RANGE:
+    length = len(range(start, stop, step)[: limits.LONGEST_UNROLLED_RANGE + 1])
+    if length <= limits.LONGEST_UNROLLED_RANGE:
         return Stream(number, length, length, exact=True, endless=False)
     return Stream(number, sure=2)
 
@@ -214,8 +212,8 @@ def _any_or_all(call: Call) -> Value:
     answer = either(not decisive if items.exact else None)
     for position, item in enumerate(items.values):
         one = truth(m, item)
-        if position < items.sure and size(answer) <= _MOST_TESTS:
+        if position < items.sure and size(answer) <= limits.LARGEST_CONDITION:
             answer = combine(
                 lambda a, b: decisive if decisive in (a, b) else a, [answer, one], m.path
             )
-    return as_value(m, answer if size(answer) <= _MOST_TESTS else None)
+    return as_value(m, answer if size(answer) <= limits.LARGEST_CONDITION else None)

@@ -1,52 +1,41 @@
-"""Which names one pass of a loop may hand on to the next.
-
-It goes by the text, so a word in a string or a comment counts as a read, which is safe.
-"""
+"""Which names one pass of a loop may hand on to the next."""
 
 from __future__ import annotations
 
 import ast
-import re
 from collections.abc import Sequence
 from typing import TypeAlias
 
-from torchleaf.analysis.core import outline
 from torchleaf.analysis.core.values import Scope
-from torchleaf.source.text import Source
+from torchleaf.source.effects import effects_of, variables_in
+from torchleaf.source.index import per_node
 
 Loop: TypeAlias = ast.For | ast.AsyncFor | ast.While
 
-_NAME = re.compile(r"(?<![\w.])[^\W\d]\w*")
 
-
-def carried_names(source: Source, loop: Loop) -> set[str]:
+@per_node
+def carried_names(loop: Loop) -> set[str]:
     """The names that a pass may read before it has assigned them."""
-    answers = outline.remembered(loop)
-    if "carried" not in answers:
-        reader = _Reader(source)
-        reader.block([loop], set())
-        answers["carried"] = reader.exposed
-    found: set[str] = answers["carried"]
-    return found
+    reader = _Reader()
+    reader.block([loop], set())
+    return reader.exposed
 
 
 def targets_of(loop: Loop) -> list[str]:
     return [] if isinstance(loop, ast.While) else _plain_names(loop.target)
 
 
-def ignores_item(source: Source, loop: ast.For | ast.AsyncFor) -> bool:
+@per_node
+def ignores_item(loop: ast.For | ast.AsyncFor) -> bool:
     """Whether the loop binds one name, and never mentions it again."""
-    answers = outline.remembered(loop)
-    if "ignores" not in answers:
-        name = loop.target.id if isinstance(loop.target, ast.Name) else ""
-        answers["ignores"] = _NAME.findall(outline.text_of(source, loop)).count(name) == 1
-    return bool(answers["ignores"])
+    body = effects_of(ast.Module(loop.body + loop.orelse, []))
+    return isinstance(loop.target, ast.Name) and loop.target.id not in body.variables
 
 
-def is_captured(source: Source, scope: Scope, name: str) -> bool:
+def is_captured(scope: Scope, name: str) -> bool:
     """Whether a function that has been defined in a scope may read one of its names."""
     while scope.closures:
-        scope.captured.update(outline.words(source, scope.closures.pop()))
+        scope.captured.update(effects_of(scope.closures.pop()).variables)
     return name in scope.captured
 
 
@@ -59,8 +48,7 @@ def _plain_names(target: ast.expr) -> list[str]:
 
 
 class _Reader:
-    def __init__(self, source: Source) -> None:
-        self._source = source
+    def __init__(self) -> None:
         self.exposed: set[str] = set()
 
     def block(self, block: Sequence[ast.stmt], assigned: set[str]) -> set[str]:
@@ -97,4 +85,4 @@ class _Reader:
         return assigned
 
     def _read(self, node: ast.stmt | ast.expr, assigned: set[str]) -> None:
-        self.exposed |= set(_NAME.findall(self._source.span(node).text)) - assigned
+        self.exposed |= variables_in(node) - assigned

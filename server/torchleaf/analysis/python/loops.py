@@ -12,7 +12,7 @@ from collections.abc import Callable, Hashable
 from dataclasses import replace
 from functools import partial
 
-from torchleaf.analysis.core import outline
+from torchleaf.analysis import limits
 from torchleaf.analysis.core.choices import Atom, Choice, Tree, leaves
 from torchleaf.analysis.core.dispatch import statement
 from torchleaf.analysis.core.machine import Machine
@@ -33,8 +33,7 @@ from torchleaf.analysis.python.passes import Passes, only_computes
 from torchleaf.analysis.python.relevance import is_idle_loop
 from torchleaf.analysis.python.sequences import stream_of
 from torchleaf.analysis.python.truth import truth
-
-_COSTLY = 3000
+from torchleaf.source.effects import effects_of
 
 
 def _tensors_of(item: Value) -> list[Value]:
@@ -123,7 +122,9 @@ class _Run:
         for done in range(stream.samples):
             spent = budget - m.budget
             # More epochs would show little, and leave no steps for the general pass.
-            is_costly = spent > (_COSTLY if done >= 2 else max(_COSTLY, m.budget // 2))
+            is_costly = spent > (
+                limits.COSTLY_PASS if done >= 2 else max(limits.COSTLY_PASS, m.budget // 2)
+            )
             if not passes.going or (done and (m.budget <= 0 or (is_costly and not stream.holds))):
                 return stream.samples - done
             if done == stream.sure:
@@ -184,8 +185,8 @@ def _has_grown(before: Items, after: Items) -> bool:
     return len(after.values) > len(before.values) and before.exact
 
 
-def _may_leave(m: Machine, node: ast.stmt) -> bool:
-    return not outline.words(m.frame.site.source, node).keys().isdisjoint(("break", "return"))
+def _may_leave(node: ast.stmt) -> bool:
+    return not effects_of(node).kinds.isdisjoint((ast.Break, ast.Return))
 
 
 @statement(ast.For, ast.AsyncFor)
@@ -203,10 +204,10 @@ def _for(m: Machine, node: ast.For | ast.AsyncFor) -> None:
     stream = m.iterate(iterable)
     if stream.exact and not stream.samples:
         glance(m, node.body[0], lambda: body(m.unknown()))
-    if not stream.endless and stream.samples > stream.sure + 1 and _may_leave(m, node):
+    if not stream.endless and stream.samples > stream.sure + 1 and _may_leave(node):
         # Samples come in no known order, so an early one must not end the loop for the others.
         stream = replace(stream, samples=stream.sure, exact=False)
-    if stream.endless and not stream.holds and ignores_item(m.frame.site.source, node):
+    if stream.endless and not stream.holds and ignores_item(node):
         stream = _uncounted(stream)
     before = iterable.items if isinstance(iterable, List) else None
     loop(m, stream, body, node)

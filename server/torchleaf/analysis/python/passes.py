@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
+from torchleaf.analysis import limits
 from torchleaf.analysis.core import outline
 from torchleaf.analysis.core.choices import Atom, leaves, prune
 from torchleaf.analysis.core.escape import Reach, escape
@@ -26,8 +27,6 @@ from torchleaf.analysis.python import liveness
 from torchleaf.analysis.python.assignments import Inline
 from torchleaf.analysis.python.blocks import Narrowing, resume, running
 from torchleaf.analysis.python.liveness import Loop
-
-_MOST_GENERAL_PASSES = 5
 
 
 def only_computes(m: Machine) -> bool:
@@ -131,7 +130,7 @@ class Passes(Narrowing):
     def generalise(self, action: Callable[[], None]) -> None:
         m = self.m
         saved, m.general, self._is_general = m.general, True, True
-        for _ in range(_MOST_GENERAL_PASSES):
+        for _ in range(limits.MOST_GENERAL_PASSES):
             if not (self.going and self.changed and m.reached):
                 break
             self.once(action, widen=True)
@@ -171,9 +170,8 @@ class Passes(Narrowing):
         frame = self.m.frame
         if obj is not frame.scope or self.loop is None or self._has_exits:
             return False
-        source, name = frame.site.source, str(key)
-        is_carried = name in liveness.carried_names(source, self.loop)
-        return not is_carried and not liveness.is_captured(source, frame.scope, name)
+        is_carried = key in liveness.carried_names(self.loop)
+        return not is_carried and not liveness.is_captured(frame.scope, str(key))
 
     def _forget(self) -> None:
         """Gives up on what has not settled."""

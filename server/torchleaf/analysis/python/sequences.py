@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Sequence
 
+from torchleaf.analysis import limits
 from torchleaf.analysis.core.calls import Call
 from torchleaf.analysis.core.choices import Choice, leaves, prune
 from torchleaf.analysis.core.dispatch import (
@@ -36,10 +37,6 @@ from torchleaf.analysis.python.arithmetic import compact
 from torchleaf.analysis.python.assignments import another
 from torchleaf.analysis.python.strings import python_slice, shown
 
-_LONGEST_UNROLLED = 200
-_MOST_PLAIN_PASSES = 8
-_HEAVIEST_TUPLE = 500
-
 
 def method(owner: str, receiver: Value, name: str) -> Value | None:
     """A method that the interpreter implements, bound to its receiver."""
@@ -65,7 +62,7 @@ def spread(m: Machine, nodes: Sequence[ast.expr]) -> Items:
     if items is None:
         return Items.of(run)
     items = items.then(Items.of(run))
-    return compact(items) if len(items.values) > max(_LONGEST_UNROLLED, len(nodes)) else items
+    return compact(items) if len(items.values) > max(limits.LONGEST_UNROLLED, len(nodes)) else items
 
 
 @expression(ast.Tuple)
@@ -76,13 +73,13 @@ def _tuple(m: Machine, node: ast.Tuple) -> Value:
 def tuple_of(m: Machine, items: Items) -> Tuple:
     """Tuples are compared by content, which `t = (t, t)` doubles: past a size, it is forgotten."""
     pending, weight = list(items.values), 0
-    while pending and weight <= _HEAVIEST_TUPLE:
+    while pending and weight <= limits.HEAVIEST_TUPLE:
         value = pending.pop()
         if isinstance(value, (Tuple, Choice)):
             inner = value.items.values if isinstance(value, Tuple) else leaves(value)
             pending += inner
             weight += len(inner)
-    if weight <= _HEAVIEST_TUPLE:
+    if weight <= limits.HEAVIEST_TUPLE:
         return Tuple(items)
     escape(m, [value for value in items.values if isinstance(value, (Tuple, Choice))])
     return Tuple(items.each(lambda one: m.unknown() if isinstance(one, (Tuple, Choice)) else one))
@@ -113,7 +110,7 @@ def _subscript(m: Machine, node: ast.Subscript) -> Value:
 def stream_of(m: Machine, items: Items) -> Stream:
     values = items.values
     plain = all(type(value) is Const for value in values)
-    samples = min(len(values), _MOST_PLAIN_PASSES if plain else _LONGEST_UNROLLED)
+    samples = min(len(values), limits.MOST_PLAIN_PASSES if plain else limits.LONGEST_UNROLLED)
     exact = items.exact and samples == len(values)
 
     def item(position: int | None) -> Value:
@@ -231,7 +228,7 @@ def _extend(call: Call) -> Value:
     sequence = _receiver(call)
     items = sequence.unseen_items.then(call.m.items(call.arg(1)))
     call.m.write(
-        sequence, ITEMS, compact(items) if len(items.values) > _LONGEST_UNROLLED else items
+        sequence, ITEMS, compact(items) if len(items.values) > limits.LONGEST_UNROLLED else items
     )
     return NONE
 

@@ -6,6 +6,7 @@ import ast
 import re
 from collections.abc import Sequence
 
+from torchleaf.analysis import limits
 from torchleaf.analysis.core.calls import Call
 from torchleaf.analysis.core.choices import leaves
 from torchleaf.analysis.core.dispatch import expression, getter, item_getter, iterator, native
@@ -25,7 +26,6 @@ from torchleaf.analysis.core.values import (
     Value,
 )
 
-_LONGEST = 1000
 _FOLDED = frozenset(
     "lower upper strip lstrip rstrip split rsplit partition rpartition startswith endswith "
     "replace removeprefix removesuffix isdigit find count".split()
@@ -47,7 +47,7 @@ def formatted(m: Machine, parts: Sequence[Value]) -> Value:
     def join(*options: Value) -> Value:
         known = ""
         for part in options:
-            if not isinstance(part, Const) or len(known) > _LONGEST:
+            if not isinstance(part, Const) or len(known) > limits.LONGEST_STRING:
                 text = m.unknown("str")
                 text.prefix = known, _unformatted(part)
                 return text
@@ -116,7 +116,7 @@ def _string_method(call: Call) -> Value:
         return formatted(m, parts[1:])
     values = [arg.value for arg in args if isinstance(arg, Const)]
     complete = len(values) == len(args) and not (call.keywords or call.more_args)
-    if call.name in _FOLDED and complete and len(text.value) <= _LONGEST:
+    if call.name in _FOLDED and complete and len(text.value) <= limits.LONGEST_STRING:
         try:
             return constant(m, getattr(text.value, call.name)(*values))
         except (TypeError, ValueError):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 
+from torchleaf.analysis import limits
 from torchleaf.analysis.core.choices import (
     Atom,
     Choice,
@@ -35,7 +36,6 @@ from torchleaf.analysis.core.values import (
     Value,
 )
 
-_LARGEST_CONDITION = 8
 _PLAIN_TESTS = (TRUE, FALSE), (FALSE, TRUE)
 _VALUES, _OPPOSITES = {True: TRUE, False: FALSE}, {True: False, False: True}
 IS_NONE = ("==", NONE)
@@ -71,7 +71,7 @@ def truth(m: Machine, value: Value) -> Tree[bool]:
         answer = prune(Choice(value.atom, value.yes.value, value.no.value), m.path)
     else:
         answer = combine(lambda option: _truth(m, option), [value], m.path)
-        answer = answer if size(answer) <= _LARGEST_CONDITION else either(None)
+        answer = answer if size(answer) <= limits.LARGEST_CONDITION else either(None)
     return answer
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from torchleaf.analysis import limits
 from torchleaf.analysis.core.calls import Call
 from torchleaf.analysis.core.choices import Choice, Tree, agreed, leaves, prune
 from torchleaf.analysis.core.facts import common, facts_of, is_tensor
@@ -20,8 +21,6 @@ from torchleaf.operators.outcome import (
 )
 
 _VAGUE: dict[Kind | None, Vague] = {"bool": Vague.BOOL, "int": Vague.INT, "float": Vague.FLOAT}
-_DEEPEST = 6
-_LONGEST = 32
 
 
 def describe(m: Machine, value: Value, depth: int = 0) -> Argument:
@@ -39,11 +38,11 @@ def describe(m: Machine, value: Value, depth: int = 0) -> Argument:
                 (Vague.INT,) * (value.rank or int(value.rank is None)), value.rank is not None, True
             )
         return _VAGUE.get(value.kind, Vague.ANYTHING)
-    if isinstance(value, (List, Tuple)) and depth < _DEEPEST:
+    if isinstance(value, (List, Tuple)) and depth < limits.DEEPEST_ARGUMENT:
         items = value.items
         once = {item: describe(m, item, depth + 1) for item in dict.fromkeys(items.values)}
         described = tuple(once[item] for item in items.values)
-        if len(described) > _LONGEST or not items.exact:
+        if len(described) > limits.MOST_DESCRIBED or not items.exact:
             described = tuple(dict.fromkeys(described)) or (Vague.ANYTHING,)
             return Several(described, False, isinstance(value, Tuple))
         return Several(described, True, isinstance(value, Tuple))
@@ -51,7 +50,7 @@ def describe(m: Machine, value: Value, depth: int = 0) -> Argument:
         options = leaves(value)
         same = agreed([describe(m, option, depth) for option in options])
         return same or _VAGUE.get(agreed([kind_of(option) for option in options]), Vague.ANYTHING)
-    if isinstance(value, Stream) and depth < _DEEPEST:
+    if isinstance(value, Stream) and depth < limits.DEEPEST_ARGUMENT:
         return Several((describe(m, value.item(None), depth + 1),), exact=False)
     if isinstance(value, Dtype):
         return DtypeName(value.name)
@@ -73,7 +72,7 @@ def operands(m: Machine, value: Value, depth: int = 0) -> list[Tree[Facts]]:
             return _as_one([facts for v in leaves(value) for facts in operands(m, v, depth)])
         facts = facts_of(m, value)
         return [] if facts is NUMBER else [facts]
-    if depth >= _DEEPEST:
+    if depth >= limits.DEEPEST_ARGUMENT:
         return [UNKNOWN_FACTS]
     items = value.items
     found, rest = (
@@ -98,7 +97,7 @@ def tensors_in(value: Value, depth: int = 0) -> list[Tensor]:
             found.append(option)
         elif isinstance(option, Unknown) and option.shadow is not None:
             found.append(option.shadow)
-        elif isinstance(option, (List, Tuple)) and depth < _DEEPEST:
+        elif isinstance(option, (List, Tuple)) and depth < limits.DEEPEST_ARGUMENT:
             for item in dict.fromkeys(option.items.values):
                 found += tensors_in(item, depth + 1)
     return found

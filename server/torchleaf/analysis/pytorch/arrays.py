@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 
+from torchleaf.analysis import limits
 from torchleaf.analysis.core.calls import Call
 from torchleaf.analysis.core.choices import agreed, combine
 from torchleaf.analysis.core.dispatch import duck, native, package_call
@@ -46,7 +47,6 @@ ELEMENTWISE = frozenset("sin cos tan tanh exp log sqrt abs square sign".split())
 _ARITHMETIC = ("__add__", "__sub__", "__mul__", "__truediv__", "__matmul__")
 _NUMBERS = ("int", "float")
 _PLOTS = frozenset({"plot", "scatter", "imshow", "hist", "semilogy", "loglog", "matshow"})
-_DEEPEST = 4
 
 
 def _left_torch(m: Machine, source: Value, name: str, kind: Kind) -> Unknown:
@@ -75,7 +75,7 @@ def _convert(m: Machine, value: Value, argument: ast.expr | None, depth: int = 0
     if may_be_tensor(value):
         state = combine(Conversion, [facts_of(m, value), m.modes], m.path)
         m.record(Converted(m.here, m.snapshot(state), argument))
-    elif isinstance(value, (List, Tuple)) and depth < _DEEPEST:
+    elif isinstance(value, (List, Tuple)) and depth < limits.DEEPEST_ARGUMENT:
         values = value.items.values
         parts = argument.elts if isinstance(argument, (ast.List, ast.Tuple)) else []
         for position, item in enumerate(values):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from torchleaf.analysis import limits
 from torchleaf.analysis.core.calls import Call
 from torchleaf.analysis.core.dispatch import package_call
 from torchleaf.analysis.core.facts import is_tensor
@@ -36,7 +37,6 @@ _LABELLED_IMAGES = frozenset(
     "MNIST FashionMNIST KMNIST EMNIST CIFAR10 CIFAR100 SVHN STL10 ImageFolder ImageNet".split()
 )
 _NUMBER_DTYPES = {"int": "int64", "float": "float64", "bool": "bool"}
-_DEEPEST = 3
 
 
 @module_method("__init__", owner=TENSOR_DATASET)
@@ -99,9 +99,9 @@ def _sample(m: Machine, dataset: Value) -> Value:
 def _collated(m: Machine, sample: Value, depth: int = 0) -> Value:
     if is_tensor(sample):
         return operator(m, "torch.stack", Tuple(Items.of([sample])))
-    if isinstance(sample, (List, Tuple)) and depth < _DEEPEST:
+    if isinstance(sample, (List, Tuple)) and depth < limits.DEEPEST_CONTAINER:
         return m.new_list(sample.items.each(lambda item: _collated(m, item, depth + 1)))
-    if isinstance(sample, Dict) and depth < _DEEPEST:
+    if isinstance(sample, Dict) and depth < limits.DEEPEST_CONTAINER:
 
         def entry(item: Value) -> Value:
             key, value = m.items(item).values

@@ -5,14 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from torchleaf.analysis import limits
 from torchleaf.analysis.core.choices import Choice, Tree, combine, leaves, size
 from torchleaf.analysis.core.facts import common
 from torchleaf.analysis.core.machine import Machine
 from torchleaf.analysis.core.places import Place
 from torchleaf.analysis.core.tensors import Cut, Facts, Input, Modes, Step
 from torchleaf.operators.dtypes import is_differentiable
-
-_MOST_COMBINATIONS = 16
 
 
 class Flow(NamedTuple):
@@ -33,7 +32,7 @@ def manageable(trees: Sequence[Tree[Facts]]) -> Sequence[Tree[Facts]]:
     for tree in trees:
         if type(tree) is Choice:
             ways *= size(tree)
-    return trees if ways <= _MOST_COMBINATIONS else [common(tree) for tree in trees]
+    return trees if ways <= limits.MOST_COMBINATIONS else [common(tree) for tree in trees]
 
 
 def flow_of(m: Machine, inputs: Sequence[Input]) -> Tree[Flow]:

@@ -24,6 +24,8 @@ from torchleaf.analysis.core.values import (
 from torchleaf.analysis.python.packages import dotted_name
 from torchleaf.analysis.python.truth import as_value, truth
 from torchleaf.analysis.pytorch.devices import as_device, as_dtype, legacy_type, names_device
+from torchleaf.source.index import index_of
+from torchleaf.source.syntax import DEFINITIONS
 
 _GRAD_FIELDS = ("recording", "switched", "inference", "presumed")
 
@@ -92,9 +94,9 @@ def _stands_alone(m: Machine) -> bool:
     """Whether the call is not the subject of a `with` or a decorator, which undo it."""
     if not isinstance(m.node, ast.Call):
         return False
-    start = m.here.span.start
-    before = m.frame.site.source.text[start - m.node.col_offset : start].strip()
-    return not before.startswith(("with", "@", "async with", "return")) and not before.endswith(",")
+    around = index_of(m.frame.site.source).ancestors(m.node)
+    user = next((node for node in around if not isinstance(node, ast.expr)), None)
+    return not isinstance(user, (ast.withitem, ast.Return, *DEFINITIONS))
 
 
 @native("torch.inference_mode")

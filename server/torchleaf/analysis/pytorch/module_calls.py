@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Literal, TypeAlias, TypeGuard
 
+from torchleaf.analysis import limits
 from torchleaf.analysis.core.calls import Call
 from torchleaf.analysis.core.choices import leaves
 from torchleaf.analysis.core.dispatch import module_built, native
@@ -33,7 +34,6 @@ from torchleaf.analysis.pytorch.registry import contents
 
 _BEFORE, _AFTER = "<hooks before>", "<hooks after>"
 _HOOKS = {"register_forward_pre_hook": _BEFORE, "register_forward_hook": _AFTER}
-_DEEPEST = 3
 _HOLDERS: dict[type, Literal["list", "tuple", "dict", "object"]] = {
     List: "list",
     Tuple: "tuple",
@@ -155,7 +155,7 @@ def _held(value: Value, depth: int = 0) -> list[Instance | Tensor]:
     for one in leaves(value):
         if isinstance(one, Tensor) or (isinstance(one, Instance) and one.is_module):
             found += [one] if depth else []
-        elif _is_holder(one) and depth < _DEEPEST:
+        elif _is_holder(one) and depth < limits.DEEPEST_CONTAINER:
             found += [inner for item in _items(one) for inner in _held(item, depth + 1)]
     return found
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from torchleaf.analysis import limits
 from torchleaf.analysis.core.calls import Call
 from torchleaf.analysis.core.choices import Tree
 from torchleaf.analysis.core.escape import Reach, escape
@@ -22,7 +23,6 @@ DATA_PARALLEL = "torch.nn.DataParallel"
 DISTRIBUTED = "torch.nn.parallel.DistributedDataParallel"
 SHARDED = "torch.distributed.fsdp.FullyShardedDataParallel"
 _GPUS = "<gpus>"
-_DEEPEST = 3
 
 
 def each_tensor(
@@ -31,10 +31,10 @@ def each_tensor(
     """A batch, with every tensor in it changed."""
     if is_tensor(value):
         return change(value)
-    if depth < _DEEPEST and isinstance(value, (List, Tuple)):
+    if depth < limits.DEEPEST_CONTAINER and isinstance(value, (List, Tuple)):
         items = value.items.each(lambda item: each_tensor(m, item, change, depth + 1))
         return Tuple(items, value.fields) if isinstance(value, Tuple) else m.new_list(items)
-    if depth < _DEEPEST and isinstance(value, Dict):
+    if depth < limits.DEEPEST_CONTAINER and isinstance(value, Dict):
 
         def entry(item: Value) -> Value:
             key, inner = m.items(item).values

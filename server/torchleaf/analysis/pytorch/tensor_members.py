@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 from collections.abc import Callable
 from functools import cache
 from typing import Any
@@ -44,6 +43,8 @@ from torchleaf.analysis.pytorch.gradients import write_grad
 from torchleaf.analysis.pytorch.operations import operate, operator
 from torchleaf.analysis.pytorch.placement import placement_of
 from torchleaf.operators.calls import is_operator, tensor_attributes
+from torchleaf.source.effects import effects_of
+from torchleaf.source.index import index_of
 
 _VIEWS = frozenset({"T", "mT", "H", "mH", "real", "imag"})
 
@@ -82,8 +83,10 @@ def tensor_attribute(m: Machine, tensor: Value, name: str) -> Value:
 
 
 def _is_called(m: Machine) -> bool:
-    end = m.here.span.end
-    return isinstance(m.node, ast.Attribute) and m.frame.site.source.text[end : end + 1] == "("
+    site = m.frame.site
+    if "requires_grad" not in effects_of(site.function or site.source.parsed.tree).calls:
+        return False
+    return getattr(index_of(site.source).holder(m.node), "func", None) is m.node
 
 
 @setter(Tensor)

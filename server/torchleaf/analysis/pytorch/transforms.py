@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from torchleaf.analysis.core import outline
 from torchleaf.analysis.core.calls import Call
 from torchleaf.analysis.core.dispatch import native
 from torchleaf.analysis.core.escape import escape
@@ -27,6 +26,7 @@ from torchleaf.analysis.pytorch.arguments import expose, operands
 from torchleaf.analysis.pytorch.flow import Flow, can_require_grad, computed, flow_of
 from torchleaf.analysis.pytorch.modes import recording
 from torchleaf.analysis.pytorch.parallel import each_tensor
+from torchleaf.source.effects import effects_of
 
 FUNCTION = "torch.autograd.Function"
 
@@ -64,7 +64,7 @@ def _apply(call: Call) -> Value:
     m.node = node
     # Its own backward decides which inputs get a gradient.
     step = m.step(cls.name, "compute", tuple(Input(facts, sure=False) for facts in edges))
-    words = outline.words(cls.source, cls.node) if cls.source and cls.node else {}
+    words = effects_of(cls.node).words if cls.node else set()
     is_plain = "mark_non_differentiable" not in words and "mark_dirty" not in words
 
     def output(value: Value) -> Value:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from torchleaf.analysis import limits
 from torchleaf.analysis.core.calls import Call
 from torchleaf.analysis.core.dispatch import native
 from torchleaf.analysis.core.escape import Reach, escape
@@ -14,8 +15,6 @@ from torchleaf.analysis.pytorch.modules import LAYER, module_method
 from torchleaf.analysis.pytorch.operations import operator
 from torchleaf.analysis.pytorch.registry import contents
 
-_MOST_ENTRIES = 32
-
 
 @module_method("state_dict")
 def _state_dict(call: Call, module: Instance) -> Value:
@@ -27,7 +26,7 @@ def _state_dict(call: Call, module: Instance) -> Value:
     if len(call.values()) > 1 or call.more_keywords or not is_plain or not found.complete:
         return m.unknown()
     entries = Dict(m.birth)
-    for entry in [] if found.buffers else found.parameters[:_MOST_ENTRIES]:
+    for entry in [] if found.buffers else found.parameters[: limits.MOST_DESCRIBED]:
         if entry.name is not None and entry.sure:
             entries.slots[Const(entry.name)] = detach(Call(m, [entry.value]))
     entries.slots[OPEN] = TRUE

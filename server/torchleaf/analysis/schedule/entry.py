@@ -31,7 +31,8 @@ from torchleaf.analysis.core.values import (
     Native,
     Value,
 )
-from torchleaf.analysis.python.blocks import OVERDRAFT, skip
+from torchleaf.analysis.limits import OVERDRAFT
+from torchleaf.analysis.python.blocks import skip
 from torchleaf.analysis.python.budgets import Budget, hold_back, lines_of, release
 from torchleaf.analysis.python.classes import construct
 from torchleaf.analysis.python.relevance import handles_tensors

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import ast
-import re
 
 from torchleaf.fixes.editor import Editor, argument, callee_name, method_call
 from torchleaf.fixes.fix import Fix
 from torchleaf.fixes.folding import takes_keywords
 from torchleaf.fixes.rewrites.table import rewrites
 from torchleaf.rules.base.cures import FlagItself, FloatDtype, Respell
+from torchleaf.source.effects import effects_of
 from torchleaf.source.text import Edit
 
-_ASKS_FOR_INTEGERS = re.compile(r"dtype|\.(long|int|bool|byte|short)\(|(Long|Int|Byte|Bool)Tensor")
+_ASKS_FOR_INTEGERS = frozenset(
+    "dtype long int bool byte short LongTensor IntTensor ByteTensor BoolTensor".split()
+)
 
 
 @rewrites(Respell)
@@ -55,7 +57,7 @@ def _flag_itself(cure: FlagItself, edit: Editor) -> Fix | None:
 @rewrites(FloatDtype)
 def _float_dtype(cure: FloatDtype, edit: Editor) -> Fix | None:
     node, title = edit.node, "Use a floating-point dtype"
-    if _ASKS_FOR_INTEGERS.search(edit.text(node)):
+    if _ASKS_FOR_INTEGERS & effects_of(node).words:
         return None
     call = method_call(node, "requires_grad_")
     subject = node.value if isinstance(node, ast.Attribute) else call[0] if call else None

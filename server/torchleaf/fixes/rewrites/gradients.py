@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 import ast
-import re
 
 from torchleaf.fixes.editor import Editor, callee_name
 from torchleaf.fixes.fix import Fix
 from torchleaf.fixes.rewrites.table import rewrites
+from torchleaf.rules.base.clearing import is_cleared_at
 from torchleaf.rules.base.cures import GuardNone, IndexGrad, KeepZeros, RetainGrad
 from torchleaf.rules.base.wording import code
-
-_CLEARS = re.compile(
-    r"(\.data|\.detach\(\))?(\.(zero_\(\)|detach_\(\)|fill_\(0\.?0?\))|\s*\*=\s*0\.?0?)"
-)
+from torchleaf.source.index import index_of
 
 
 @rewrites(RetainGrad)
@@ -40,8 +37,7 @@ def _index_grad(cure: IndexGrad, edit: Editor) -> Fix | None:
 @rewrites(GuardNone)
 def _guard(cure: GuardNone, edit: Editor) -> Fix | None:
     grad, statement = edit.text(edit.node), edit.statement
-    text = edit.text(statement)
-    clears = text.startswith(grad) and _CLEARS.fullmatch(text[len(grad) :]) is not None
+    clears = is_cleared_at(index_of(edit.source), edit.node)
     if not clears and (cure.only_clearing or not isinstance(statement, ast.AugAssign | ast.Expr)):
         return None
     header = f"if {grad} is not None:"

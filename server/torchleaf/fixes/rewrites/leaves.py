@@ -5,7 +5,6 @@ from __future__ import annotations
 import ast
 from dataclasses import replace
 
-from torchleaf.analysis.core import outline
 from torchleaf.analysis.core.facts import common
 from torchleaf.analysis.core.tensors import Facts
 from torchleaf.fixes.editor import Editor, NotApplicable, argument, method_call
@@ -14,6 +13,9 @@ from torchleaf.fixes.folding import Folding, factory_behind, takes_keywords
 from torchleaf.fixes.rewrites.table import rewrites
 from torchleaf.rules.base.chains import Chain
 from torchleaf.rules.base.cures import DropVariable, MakeLeaf
+from torchleaf.source.effects import effects_of
+from torchleaf.source.index import file_effects
+from torchleaf.source.syntax import are_alike, bound_names
 from torchleaf.source.text import Edit
 
 _BROADCASTS = ("expand", "expand_as", "broadcast_to")
@@ -46,9 +48,8 @@ def _is_fresh(facts: Facts, node: ast.expr) -> bool:
 def _rebinds(edit: Editor, node: ast.expr) -> bool:
     """Whether the statement assigns to this very expression."""
     parent = edit.ancestors[0]
-    return isinstance(parent, ast.Assign) and [edit.text(node)] == list(
-        map(edit.text, parent.targets)
-    )
+    targets = parent.targets if isinstance(parent, ast.Assign) else []
+    return len(targets) == 1 and are_alike(node, targets[0])
 
 
 def _unflagged(edit: Editor, leaf: Facts) -> tuple[str, str | None, bool]:
@@ -89,10 +90,10 @@ def _earlier(edit: Editor, chain: Chain) -> tuple[Editor, ast.expr]:
     (start, name, value), (end, target, _) = first.assignment, edit.assignment
     block = edit.block()
     uses = [node for node in ast.walk(_end(edit)) if getattr(node, "id", None) == edit.text(name)]
-    if start not in block or value is not first.node or edit.text(target) != edit.text(name):
+    if start not in block or value is not first.node or not are_alike(target, name):
         raise NotApplicable
     between = block[block.index(start) + 1 : block.index(end)]
-    if len(uses) != 1 or any(edit.text(name) in outline.words(edit.source, one) for one in between):
+    if len(uses) != 1 or any(edit.text(name) in effects_of(one).variables for one in between):
         raise NotApplicable
     assert isinstance(uses[0], ast.expr)
     return first, uses[0]
@@ -109,14 +110,9 @@ def _fold(cure: MakeLeaf, edit: Editor) -> Fix | None:
     if not chain.at_once:
         first, name = _earlier(edit, chain)
         folding.peel(whole, name)
-        later = [
-            node for node in edit.block() if first.node.lineno <= node.lineno < edit.node.lineno
-        ]
-        if (
-            not outline.words(edit.source, whole)
-            .keys()
-            .isdisjoint(set(outline.bound_names(*later)) - {edit.text(name)})
-        ):
+        block = edit.block()
+        later = block[block.index(first.assignment[0]) : block.index(edit.statement)]
+        if effects_of(whole).variables.keys() & set(bound_names(*later)) - {edit.text(name)}:
             return None  # The device is chosen after the tensor is made.
         whole, removal = _end(first), [edit.remove_statement()]
     folding.peel(whole, factory.call)
@@ -171,8 +167,11 @@ def _parameter_last(cure: MakeLeaf, edit: Editor) -> Fix | None:
     targets = getattr(edit.ancestors[0], "targets", None)
     is_local = targets is not None and all(isinstance(one, ast.Name) for one in targets)
     change = edit.replace(_end(edit), edit.text_with(made, data, inner))
+    words = file_effects(edit.source).words
     return edit.fix(
-        "Make the Parameter last", change, safe=is_local and "Module" not in edit.source.text
+        "Make the Parameter last",
+        change,
+        safe=is_local and not any("Module" in word for word in words),
     )
 
 
@@ -188,7 +187,9 @@ def _drop_variable(cure: DropVariable, edit: Editor) -> Fix | None:
     is_plain = facts.requires_grad is False
     # `Variable` gives a new object, so a flag set on that later must not reach the old one.
     is_alone = (
-        _is_fresh(facts, data) or _rebinds(edit, data) or "requires_grad" not in edit.source.text
+        _is_fresh(facts, data)
+        or _rebinds(edit, data)
+        or file_effects(edit.source).words.isdisjoint(("requires_grad", "requires_grad_"))
     )
     factory = step.name if step and step.place.node is data and step.kind == "factory" else ""
     if flag and isinstance(data, ast.Call) and takes_keywords(factory, data):

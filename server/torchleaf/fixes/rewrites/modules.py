@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import ast
-import re
 
 from torchleaf.fixes.editor import Editor, argument, callee_name
 from torchleaf.fixes.fix import Fix
 from torchleaf.fixes.rewrites.table import rewrites
 from torchleaf.rules.base.cures import RegisterBuffer, Wrap
+from torchleaf.source.index import index_of
+from torchleaf.source.syntax import last_name, start_of
 
+_BUILTIN = ("get", "index", "copy", "setdefault", "remove", "reverse")
 # A key becomes an attribute of the container, which has these already.
 _TAKEN = frozenset(
     "apply bfloat16 buffers children clear compile copy cpu cuda double eval float forward get "
@@ -30,7 +32,7 @@ def _wrap(cure: Wrap, edit: Editor) -> Fix | None:
     if cure.name != "Parameter" and _is_used_as_builtin(edit):
         return None
     text = edit.text(value)
-    if text in ("[]", "list()", "()"):
+    if ast.unparse(value) in ("[]", "list()", "()"):
         text = ""
     elif isinstance(value, ast.Tuple) and not text.startswith("("):
         text = f"[{text}]"
@@ -40,10 +42,11 @@ def _wrap(cure: Wrap, edit: Editor) -> Fix | None:
 
 def _is_used_as_builtin(edit: Editor) -> bool:
     """Whether the program does something with the container that torch's cannot do."""
-    name = rf"\.{getattr(edit.node, 'attr', '')}\b"
-    methods = "get|index|copy|setdefault|remove|reverse"
-    uses = rf"{name}\s*(\.({methods})\(|[+*](?!=))|\+\s*\w+{name}(?![\[(.])"
-    return re.search(uses, edit.source.text) is not None
+    index = index_of(edit.source)
+    users = map(index.holder, index.attributes(last_name(edit.node)))
+    return any(
+        isinstance(user, ast.BinOp) or getattr(user, "attr", "") in _BUILTIN for user in users
+    )
 
 
 def _is_free_name(key: object) -> bool:
@@ -69,10 +72,13 @@ def _register_buffer(cure: RegisterBuffer, edit: Editor) -> Fix | None:
     if target is not edit.node or not isinstance(target, ast.Attribute):
         return None
     owner = next((one for one in edit.ancestors if isinstance(one, ast.ClassDef)), None)
-    earlier = edit.source.text[
-        edit.source.span(owner).start if owner else 0 : edit.place.span.start
+    start = start_of(owner) if owner else (0, 0)
+    stores = [
+        node
+        for node in index_of(edit.source).attributes(target.attr)
+        if isinstance(node.ctx, ast.Store)
     ]
-    if re.search(rf"\.{target.attr}\s*(:[^=\n]+)?=(?!=)", earlier):
+    if any(start < start_of(store) < start_of(target) for store in stores):
         return None  # A name that is already an attribute cannot be registered.
     arguments = f'"{target.attr}", {edit.text(value)}, persistent=False'
     change = edit.replace(statement, f"{edit.text(target.value)}.register_buffer({arguments})")

@@ -9,6 +9,7 @@ from torchleaf.fixes.fix import Fix
 from torchleaf.fixes.rewrites.table import rewrites
 from torchleaf.operators.calls import is_operator
 from torchleaf.rules.base.cures import CopyInto, FreshLeaf, OutOfPlace, StopRecording, UpdateInPlace
+from torchleaf.source.syntax import are_alike
 from torchleaf.source.text import Edit
 
 _SIGNS: dict[type, str] = {
@@ -42,11 +43,11 @@ def _update_in_place(cure: UpdateInPlace, edit: Editor) -> Fix | None:
     if target is not edit.node:
         return None
     name, call = edit.text(target), method_call(value)
-    if isinstance(value, ast.BinOp) and edit.text(value.left) == name and type(value.op) in _SIGNS:
+    if isinstance(value, ast.BinOp) and are_alike(value.left, target) and type(value.op) in _SIGNS:
         right = edit.text(value.right)
         right = edit.primary(right) if edit.newline in right else right
         text = f"{name} {_SIGNS[type(value.op)]}= {right}"
-    elif call and edit.text(call[0]) == name and is_operator(f"Tensor.{call[1]}_"):
+    elif call and are_alike(call[0], target) and is_operator(f"Tensor.{call[1]}_"):
         assert isinstance(value, ast.Call)
         text = edit.text_with(value, value.func, f"{name}.{call[1]}_")
     else:

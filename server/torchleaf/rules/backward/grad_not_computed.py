@@ -1,7 +1,6 @@
 from __future__ import annotations
 
 import ast
-import re
 from collections.abc import Iterator
 
 from torchleaf.analysis.core.events import Backward, GradRead, GradState
@@ -14,6 +13,7 @@ from torchleaf.rules.base.finding import Label, Mistake
 from torchleaf.rules.base.rule import Evidence, Rule, certainty
 from torchleaf.rules.base.spelling import misspelt_flag
 from torchleaf.rules.base.wording import condition_note, how_cut, owner_of, quoted
+from torchleaf.source.index import index_of
 
 PAGE = """
 `.grad` is used before backward, after `zero_grad()`, or was never asked for.
@@ -53,9 +53,6 @@ A None guard is safe around a statement that only clears the gradient, and is of
 an update of a frozen tensor. `set_to_none=False` is offered where the gradient is written to, and
 is unsafe: optimizers then step on zeros.
 """
-
-
-_WRITE = re.compile(r"(\.data)?(\[.*\])?(\.\w+_\(|\s*[-+*/]?=(?!=))")
 
 
 def _is_none(state: GradState) -> bool:
@@ -127,8 +124,13 @@ def _was_flagged_late(backward: Backward, facts: Facts) -> bool:
 
 def _is_written(read: Place) -> bool:
     """Zeros serve code that adds to a gradient. To code that only reads it, they hide the loss."""
-    span = read.span
-    return _WRITE.match(span.source.text, span.end) is not None
+    for node in index_of(read.site.source).ancestors(read.node):
+        name = getattr(node, "attr", "")
+        if isinstance(getattr(node, "ctx", None), ast.Store) or name.endswith("_"):
+            return True
+        if name != "data" and not isinstance(node, ast.Subscript):
+            return isinstance(node, ast.AugAssign) and node.target is read.node
+    return False
 
 
 def _shared_cause(event: GradRead, cause: Label, is_cut: bool) -> Place | None:

@@ -1,7 +1,6 @@
 from __future__ import annotations
 
 import ast
-import re
 from collections.abc import Iterator
 
 from torchleaf.analysis.core.events import (
@@ -20,6 +19,8 @@ from torchleaf.rules.base.finding import Label, Mistake, Severity
 from torchleaf.rules.base.rule import Evidence, Rule, certainty
 from torchleaf.rules.base.spelling import misspelt_flag
 from torchleaf.rules.base.wording import condition_note, how_cut, named, owner_of, quoted
+from torchleaf.source.index import index_of
+from torchleaf.source.syntax import are_alike, last_name
 
 PAGE = """
 The loss or a term of it is cut off from all that could learn, or an optimizer steps though no
@@ -125,8 +126,17 @@ def _mends(cut: Cut) -> list[Cure]:
 
 def _is_list(place: Place, node: ast.expr) -> bool:
     """Whether the program gives this variable a list display or comprehension."""
-    name = re.escape(place.at(node).span.text)
-    return re.search(rf"(?<![\w.]){name}\s*=\s*(\[|list\()", place.site.source.text) is not None
+    values = [
+        statement.value
+        for statement in index_of(place.site.source).parents
+        if isinstance(statement, ast.Assign)
+        if any(last_name(to) == last_name(node) and are_alike(to, node) for to in statement.targets)
+    ]
+    return any(
+        isinstance(value, ast.List | ast.ListComp)
+        or (isinstance(value, ast.Call) and last_name(value.func) == "list")
+        for value in values
+    )
 
 
 def _whole_loss(evidence: Evidence, event: Backward) -> Iterator[Mistake]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
+from itertools import islice
 
 from torchleaf.analysis.core.events import Assigned, DevicesMixed, Unused
 from torchleaf.analysis.core.facts import common
@@ -12,6 +13,9 @@ from torchleaf.analysis.core.tensors import UNKNOWN_FACTS, Facts, Step
 from torchleaf.rules.base.loop_variables import is_dropped
 from torchleaf.rules.base.rule import Evidence
 from torchleaf.rules.base.strays import ancestry
+from torchleaf.source.index import index_of
+from torchleaf.source.magics import has_cell_markers
+from torchleaf.source.syntax import header, last_name
 
 
 def discards(evidence: Evidence) -> Iterator[tuple[Unused, Step, Place, Facts]]:
@@ -73,16 +77,24 @@ def _converted(step: Step, node: ast.expr) -> ast.expr | None:
 
 def _is_timed(event: Unused) -> bool:
     """A benchmark moves a tensor for the sake of the move, and then waits for it."""
-    source, last = event.place.site.source, event.place.node.end_lineno or 0
-    following = range(last + 1, min(last + 3, len(source.line_starts) + 1))
-    return any("synchronize(" in source.line(number) for number in following)
+    assert isinstance(event.place.node, ast.stmt)
+    following = islice(index_of(event.place.site.source).after(event.place.node), 2)
+    return any(last_name(node) == "synchronize" for later in following for node in header(later))
 
 
 def _is_displayed(event: Unused) -> bool:
     """The last expression of a notebook cell is there to be shown."""
-    span, source = event.place.span, event.place.site.source
-    if event.place.node.col_offset or (span.position.cell is None and "# %%" not in source.text):
+    node, source = event.place.node, event.place.site.source
+    assert isinstance(node, ast.stmt)
+    if index_of(source).parents[node] is not None:
         return False
-    end = next((part.end for part in source.parts if part.end >= span.end), len(source.text))
-    rest = source.text[span.end : end].partition("# %%")[0].splitlines()
-    return all(not line.strip() or line.lstrip().startswith("#") for line in rest)
+    following = next(index_of(source).after(node), None)
+    if (cell := event.place.span.position.cell) is not None:
+        return following is None or source.span(following).position.cell != cell
+    # A script's cells are marked by comments, which lie between its statements.
+    spans = [source.span(top) for top in source.parsed.tree.body]
+    edges = [0, *(edge for span in spans for edge in span[1:]), len(source.text)]
+    start = event.place.span.end if following else 0
+    end = source.span(following).start if following else len(source.text)
+    gaps = zip(edges[::2], edges[1::2], strict=True)
+    return any(has_cell_markers(source.text[a:b]) for a, b in gaps if start <= a and b <= end)

@@ -3,26 +3,22 @@
 from __future__ import annotations
 
 import ast
+from itertools import takewhile
 
-from torchleaf.analysis.core import outline
 from torchleaf.analysis.core.places import Place
+from torchleaf.source.index import index_of
+from torchleaf.source.syntax import DEFINITIONS, bound_names, end_of, start_of
 
 
 def is_dropped(variable: Place, changed: Place) -> bool:
     """Whether this is a loop's variable, and not read after the statement that holds `changed`."""
-    name, line = getattr(variable.node, "id", None), changed.node.lineno
-    tops = outline.statements_at(variable.site.source, line)
-    function = variable.site.function
-    loops = [
-        node
-        for top in ([function] if function else tops)
-        for node in ast.walk(top)
-        if isinstance(node, ast.For) and node.lineno <= line <= (node.end_lineno or 0)
-        if name in outline.bound_names(node.target)
-    ]
-    nodes = [node for loop in loops[-1:] for node in ast.walk(loop)]
-    simple = (node for node in nodes if isinstance(node, ast.Assign | ast.Expr))
-    end = next((node.end_lineno for node in simple if changed.node in ast.walk(node)), None)
-    return end is not None and not any(
-        isinstance(node, ast.Name) and node.id == name and node.lineno > end for node in nodes
-    )
+    name = getattr(variable.node, "id", None)
+    ancestors = index_of(variable.site.source).ancestors(changed.node)
+    around = [changed.node, *takewhile(lambda node: not isinstance(node, DEFINITIONS), ancestors)]
+    loops = [node for node in around if isinstance(node, ast.For)]
+    loop = next((loop for loop in loops if name in bound_names(loop.target)), None)
+    statement = next((node for node in around if isinstance(node, ast.stmt)), None)
+    if loop is None or not isinstance(statement, ast.Assign | ast.Expr):
+        return False
+    uses = (node for node in ast.walk(loop) if isinstance(node, ast.Name) and node.id == name)
+    return all(start_of(use) < end_of(statement) for use in uses)

@@ -41,7 +41,13 @@ def code(text: str) -> str:
 
 
 def quoted(place: Place) -> str:
-    return code(place.span.text)
+    return code(written(place))
+
+
+def written(place: Place) -> str:
+    """The code at a place, without the comments and line breaks inside it."""
+    node = place.node
+    return place.span.text if node.lineno == node.end_lineno else ast.unparse(node)
 
 
 def owner_of(place: Place) -> Place:

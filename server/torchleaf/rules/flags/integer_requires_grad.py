@@ -9,6 +9,7 @@ from torchleaf.rules.base.cures import FloatDtype
 from torchleaf.rules.base.finding import Label, Mistake
 from torchleaf.rules.base.rule import Evidence, Rule, certainty
 from torchleaf.rules.base.wording import condition_note
+from torchleaf.source.index import file_effects
 
 PAGE = """
 An integer or bool tensor is asked to require grad.
@@ -51,7 +52,8 @@ def check(evidence: Evidence) -> Iterator[Mistake]:
         step = hit.value.step
         # A float that was cast to an integer has lost its graph; casting back would hide that.
         # Indices must stay integers: it is their embedding that has a gradient.
-        is_mechanical = hit.value.cut is None and "embedding" not in evidence.source.text.lower()
+        words = file_effects(evidence.source).words
+        is_mechanical = hit.value.cut is None and not any("embedding" in w.lower() for w in words)
         yield Mistake(
             event,
             f"only floating-point tensors can require grad, and this one is {hit.value.dtype}",

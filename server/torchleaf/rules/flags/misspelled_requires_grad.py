@@ -9,6 +9,8 @@ from torchleaf.rules.base.finding import Label, Mistake
 from torchleaf.rules.base.rule import Evidence, Rule, certainty
 from torchleaf.rules.base.spelling import is_like_requires_grad
 from torchleaf.rules.base.wording import code, owner_of, quoted
+from torchleaf.source.index import index_of
+from torchleaf.source.syntax import last_name
 
 PAGE = """
 `require_grad` and its kin are used for `requires_grad`, or the flag is set on a Module.
@@ -52,8 +54,9 @@ def _is_own_attribute(event: OddAttribute) -> bool:
     first = next(iter(event.place.site.arguments), None)
     in_init = getattr(event.place.site.function, "name", "") == "__init__"
     is_self = isinstance(owner, ast.Name) and owner.id == (first if in_init else "self")
-    text = event.place.site.source.text
-    is_read = any(form.format(event.name) in text for form in ("self.{}", '"{}"', "'{}'"))
+    index = index_of(event.place.site.source)
+    owners = [last_name(node.value) for node in index.attributes(event.name)]
+    is_read = "self" in owners or event.name in index.keys or isinstance(event.place.node, ast.Call)
     return event.owner != "tensor" and (is_self or is_read)
 
 
@@ -62,7 +65,7 @@ def _on_data(evidence: Evidence) -> Iterator[Mistake]:
     for event in evidence.of(FlagSet):
         owner, step = owner_of(event.place), event.tensor.values()[0].step
         is_data = step is not None and step.name == "data" and step.place == owner
-        is_data = is_data or owner.span.text.endswith((".weight.data", ".bias.data"))
+        is_data = is_data or ast.unparse(owner.node).endswith((".weight.data", ".bias.data"))
         if event.how == "attribute" and is_data:
             yield Mistake(
                 event,

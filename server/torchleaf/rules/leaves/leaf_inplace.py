@@ -10,6 +10,8 @@ from torchleaf.rules.base.cures import Cure, OutOfPlace, StopRecording
 from torchleaf.rules.base.finding import Label, Mistake
 from torchleaf.rules.base.rule import Evidence, Rule, certainty, rests_on_caller
 from torchleaf.rules.base.wording import condition_note, owner_of, quoted
+from torchleaf.source.index import index_of
+from torchleaf.source.syntax import end_of, has_attribute, start_of
 
 PAGE = """
 A leaf that requires grad, or its view, is changed in place while autograd records.
@@ -67,14 +69,12 @@ def _changed(place: Place) -> Place:
 def _is_input(owner: Place) -> bool:
     """Whether it is an argument that the function goes on to compute with."""
     function, name = owner.site.function, owner.span.text
-    return (
-        function is not None
-        and name in owner.site.arguments
-        and any(
-            isinstance(node, ast.Name) and node.id == name and node.lineno > owner.node.lineno
-            for node in ast.walk(function)
-        )
-    )
+    if function is None or name not in owner.site.arguments:
+        return False
+    around = index_of(owner.site.source).ancestors(owner.node)
+    end = end_of(next(node for node in around if isinstance(node, ast.stmt)))
+    uses = (node for node in ast.walk(function) if isinstance(node, ast.Name) and node.id == name)
+    return any(start_of(use) > end for use in uses)
 
 
 def check(evidence: Evidence) -> Iterator[Mistake]:
@@ -86,7 +86,7 @@ def check(evidence: Evidence) -> Iterator[Mistake]:
         owner, node = _changed(event.place), event.place.node
         is_item = isinstance(getattr(node, "target", None), ast.Subscript)
         is_view = hit.value.target.leaf is False and not is_item
-        is_update = bool(leaf.parameter) or ".grad" in event.place.span.text
+        is_update = bool(leaf.parameter) or has_attribute(node, "grad")
         cure: Cure = StopRecording(event.place, is_update)
         if not leaf.parameter and (event.takes_grad or (not is_update and _is_input(owner))):
             cure = OutOfPlace(event.place)

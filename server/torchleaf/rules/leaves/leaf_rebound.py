@@ -1,6 +1,5 @@
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 
 from torchleaf.analysis.core.choices import Path
@@ -8,12 +7,15 @@ from torchleaf.analysis.core.events import Assigned, Backward, Event, GradRead, 
 from torchleaf.analysis.core.places import Place
 from torchleaf.analysis.core.tensors import Facts
 from torchleaf.rules.base.chains import upstream
+from torchleaf.rules.base.clearing import is_cleared_at
 from torchleaf.rules.base.cures import FreshLeaf, UpdateInPlace
 from torchleaf.rules.base.finding import Label, Mistake
 from torchleaf.rules.base.loop_variables import is_dropped
 from torchleaf.rules.base.rebinding import rebinding
 from torchleaf.rules.base.rule import Evidence, Rule, certainty
 from torchleaf.rules.base.wording import condition_note, quoted
+from torchleaf.source.index import index_of
+from torchleaf.source.syntax import has_attribute
 
 PAGE = """
 `w = w - lr * w.grad` and its kin replace the leaf.
@@ -57,9 +59,6 @@ goes on adding up until it is cleared. A fresh leaf is unknown to any optimizer 
 """
 
 
-_CLEARS = re.compile(r"\.grad(\.data)?(\.zero_\(| = None)")
-
-
 def _harms(evidence: Evidence) -> Iterator[tuple[Event, Facts, Path, bool, str]]:
     """Tensors that turned out to have no gradient, whether that raises, and what happens."""
     for read in evidence.of(GradRead):
@@ -87,7 +86,7 @@ def _dead_steps(evidence: Evidence) -> Iterator[Mistake]:
             continue
         value = event.place.at(event.value)
         if (
-            ".grad" in value.span.text
+            has_attribute(event.value, "grad")
             and rebinding(evidence, event.tensor.values()[0])
             and is_dropped(event.place, event.place)
         ):
@@ -127,7 +126,8 @@ def check(evidence: Evidence) -> Iterator[Mistake]:
 
 def _clears(target: Place) -> bool:
     """Whether the program clears this gradient by hand, perhaps in a loop over several."""
-    return _CLEARS.search(target.site.source.text) is not None
+    index = index_of(target.site.source)
+    return any(is_cleared_at(index, grad) for grad in index.attributes("grad"))
 
 
 RULE = Rule("leaf-rebound", PAGE, "error", check, rank=4)

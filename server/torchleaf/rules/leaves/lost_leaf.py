@@ -7,7 +7,7 @@ from torchleaf.rules.base.chains import loses_leaf
 from torchleaf.rules.base.finding import Mistake
 from torchleaf.rules.base.non_leaves import lost_leaf
 from torchleaf.rules.base.rule import Evidence, Rule
-from torchleaf.rules.base.wording import code, cpu_note, quoted
+from torchleaf.rules.base.wording import code, cpu_note, quoted, written
 
 PAGE = """
 A new leaf is moved, cast or scaled at once, and no harm is seen.
@@ -50,7 +50,7 @@ def check(evidence: Evidence) -> Iterator[Mistake]:
             yield Mistake(
                 event,
                 f"{quoted(event.place)} is not a leaf tensor, "
-                f"so {code(event.place.span.text + '.grad')} would be None",
+                f"so {code(written(event.place) + '.grad')} would be None",
                 origin.made,
                 origin.related,
                 "hint",

@@ -1,16 +1,15 @@
 from __future__ import annotations
 
 import ast
-import re
 from collections.abc import Iterator
 
-from torchleaf.analysis.core import outline
 from torchleaf.analysis.core.events import LayerRebuilt, LayersHeld
 from torchleaf.analysis.core.tensors import Tensor
 from torchleaf.rules.base.cures import Wrap
 from torchleaf.rules.base.finding import Label, Mistake
 from torchleaf.rules.base.rule import Evidence, Rule
 from torchleaf.rules.base.wording import code
+from torchleaf.source.effects import effects_of
 
 PAGE = """
 Layers or Parameters sit in a plain container, or are built in `forward`.
@@ -64,7 +63,9 @@ Unsafe: the layers add keys to `state_dict`, so old checkpoints stop loading.
 """
 
 _MANAGES_ITS_OWN = frozenset({"parameters", "named_parameters", "state_dict", "_apply", "to"})
-_SETS_WEIGHTS = re.compile(r"\.weight\b|state_dict|requires_grad|\binit\b|\.apply\(")
+_SETS_WEIGHTS = frozenset(
+    "weight state_dict load_state_dict requires_grad requires_grad_ init apply".split()
+)
 
 
 def check(evidence: Evidence) -> Iterator[Mistake]:
@@ -123,7 +124,7 @@ def _held(event: LayersHeld) -> Mistake:
 def _is_unconditional(event: LayerRebuilt) -> bool:
     """Not built once on first use, nor given fixed weights."""
     site, built = event.layer.place.site, event.layer.place.node
-    if site.function is None or _SETS_WEIGHTS.search(outline.text_of(site.source, site.function)):
+    if site.function is None or _SETS_WEIGHTS & effects_of(site.function).words:
         return False
     guards = [
         node for node in ast.walk(site.function) if isinstance(node, ast.If | ast.IfExp | ast.Try)

@@ -1,10 +1,8 @@
 from __future__ import annotations
 
 import ast
-import re
 from collections.abc import Iterator
 
-from torchleaf.analysis.core import outline
 from torchleaf.analysis.core.events import ModuleStored, OptimizerBuilt
 from torchleaf.analysis.core.snapshots import Hit
 from torchleaf.analysis.core.tensors import Facts
@@ -13,6 +11,8 @@ from torchleaf.rules.base.cures import CopyInto, Cure, MakeLeaf, Wrap
 from torchleaf.rules.base.finding import Label, Mistake
 from torchleaf.rules.base.rule import Evidence, Rule, certainty
 from torchleaf.rules.base.wording import code, condition_note, cpu_note, how_made
+from torchleaf.source.index import changed_attributes, index_of
+from torchleaf.source.syntax import last_name, start_of
 
 PAGE = """
 What should be a Parameter is stored on a Module as a plain tensor.
@@ -88,13 +88,13 @@ def _untrained(evidence: Evidence, event: ModuleStored, facts: Facts) -> Facts |
     if not (event.in_init and event.module.listed and leaf.leaf and leaf.requires_grad):
         return None
     is_state = any(
-        event.name in outline.changed_attributes(cls.source, cls.node)
-        for cls in event.module.cls.lineage
-        if cls.source and cls.node
+        event.name in changed_attributes(cls.node) for cls in event.module.cls.lineage if cls.node
     )
     is_handled = {facts.tensor, leaf.tensor} & (evidence.optimised | evidence.grad_read)
     # Code that is not seen may hand it to an optimizer, or replace it.
-    uses = re.findall(rf"(\w*)\.{re.escape(event.name or '')}\b", evidence.source.text)
+    uses = [
+        last_name(node.value) for node in index_of(evidence.source).attributes(event.name or "")
+    ]
     is_private = set(uses) <= {"self"} or leaf.tensor in evidence.in_a_loss
     is_seen = is_private and all(one.complete for one in optimizers)
     return leaf if is_seen and not is_state and not is_handled else None
@@ -108,7 +108,7 @@ def _rebuilds(facts: Facts) -> list[Cure]:
 def _unregistered(event: ModuleStored, hit: Hit[Facts], leaf: Facts) -> Mistake:
     facts = hit.value
     made = facts.step.place if facts.step else event.place
-    is_here = made.site is event.place.site and made.node.lineno >= event.place.node.lineno
+    is_here = made.site is event.place.site and start_of(made.node) >= start_of(event.place.node)
     cause = Label(
         made, f"{how_made(facts)}, a plain tensor" if leaf.parameter else "a plain tensor"
     )

@@ -5,11 +5,15 @@ from __future__ import annotations
 import ast
 
 from torchleaf.runtime.errors import Undecidable
-from torchleaf.runtime.probe.slicing.outline import FUNCTIONS, outline_of
 from torchleaf.runtime.probe.slicing.rewriting import Plan
 from torchleaf.runtime.probe.slicing.substitutes import quote
-from torchleaf.runtime.probe.tracing.runs import Run, last_name
+from torchleaf.runtime.probe.tracing.runs import Run
 from torchleaf.runtime.probe.tracing.tracer import Tracer
+from torchleaf.source.index import index_of
+from torchleaf.source.syntax import (
+    FUNCTIONS,
+    last_name,
+)
 from torchleaf.source.text import Source
 
 
@@ -18,7 +22,7 @@ def entries_for(trace: Tracer, entry: Run) -> list[Run]:
     function, instance = trace.entries.get(entry, (None, None))
     if not isinstance(function, FUNCTIONS):
         raise Undecidable("nothing calls the code that holds it")
-    around = outline_of(trace.source).around(owner_of(trace, entry) or function)
+    around = index_of(trace.source).around(owner_of(trace, entry) or function)
     if any(isinstance(one, FUNCTIONS) for one in around):
         raise Undecidable(f"nothing calls `{function.name}`, and it is inside another function")
     builders = [
@@ -32,7 +36,7 @@ def entries_for(trace: Tracer, entry: Run) -> list[Run]:
 def owner_of(trace: Tracer, entry: Run) -> ast.ClassDef | None:
     function, instance = trace.entries[entry]
     assert isinstance(function, FUNCTIONS)
-    parent = instance.cls.node if instance else outline_of(trace.source).parents.get(function)
+    parent = instance.cls.node if instance else index_of(trace.source).parents.get(function)
     return parent if isinstance(parent, ast.ClassDef) else None
 
 

@@ -6,7 +6,10 @@ import ast
 from typing import NamedTuple
 
 from torchleaf.analysis.resolver import ProjectModule, Resolver
-from torchleaf.runtime.probe.slicing.outline import IMPORTS, outline_of
+from torchleaf.source.index import index_of
+from torchleaf.source.syntax import (
+    IMPORTS,
+)
 from torchleaf.source.text import Source
 
 _LONGEST_CHAIN = 20
@@ -27,7 +30,7 @@ class Linker:
     def meaning(self, source: Source, statement: ast.stmt, node: ast.expr) -> Meaning:
         """The global or project module that a name, or a dotted name, refers to."""
         if isinstance(node, ast.Name):
-            return self._named(source, outline_of(source).scope_of(statement, node.id), node.id, 0)
+            return self._named(source, index_of(source).scope_of(statement, node.id), node.id, 0)
         if isinstance(node, ast.Attribute):
             owner = self.meaning(source, statement, node.value)
             if isinstance(owner, ProjectModule):
@@ -42,7 +45,7 @@ class Linker:
         return self._resolver.module(source, name, 0)
 
     def _named(self, source: Source, scope: ast.stmt | None, name: str, depth: int) -> Meaning:
-        binders = outline_of(source).binders(scope, name)
+        binders = index_of(source).binders(scope, name)
         if depth > _LONGEST_CHAIN:
             return None
         for node in binders:
@@ -56,7 +59,7 @@ class Linker:
             return None
         if binders:
             return Global(source, name)
-        for node in reversed(outline_of(source).binders(None, "*")):
+        for node in reversed(index_of(source).binders(None, "*")):
             assert isinstance(node, ast.ImportFrom)
             module = self.module(source, node, node.names[0])
             home = module.source if module else None

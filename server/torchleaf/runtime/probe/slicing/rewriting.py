@@ -8,13 +8,17 @@ from copy import copy
 from typing import Any, NamedTuple
 
 from torchleaf.runtime.probe.slicing.linking import Global, Linker
-from torchleaf.runtime.probe.slicing.outline import FUNCTIONS, IMPORTS
 from torchleaf.runtime.probe.slicing.selection import Selection
 from torchleaf.runtime.probe.slicing.substitutes import Substitutes, quote
 from torchleaf.runtime.probe.slicing.target import Target
-from torchleaf.runtime.probe.tracing.runs import header, last_name
 from torchleaf.runtime.probe.tracing.tracer import Tracer
 from torchleaf.source.parsing import Skipped
+from torchleaf.source.syntax import (
+    FUNCTIONS,
+    IMPORTS,
+    header,
+    last_name,
+)
 from torchleaf.source.text import Source
 
 WATCH = "watch_tensor"

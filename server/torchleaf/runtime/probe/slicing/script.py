@@ -8,10 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from torchleaf.runtime.probe.slicing.linking import Global, Linker
-from torchleaf.runtime.probe.slicing.outline import IMPORTS, outline_of, within
 from torchleaf.runtime.probe.slicing.rewriting import WATCH, parsed
 from torchleaf.runtime.probe.slicing.selection import Selection
-from torchleaf.runtime.probe.tracing.runs import header
+from torchleaf.source.index import index_of
+from torchleaf.source.syntax import (
+    IMPORTS,
+    header,
+    within,
+)
 from torchleaf.source.text import Source
 
 _STAND_INS = Path(__file__).parents[2] / "agent" / "stand_ins.py"
@@ -55,12 +59,12 @@ class FlatNames:
         main = self._main
         return any(
             self._linker.meaning(main, node, ast.Name(name)) == Global(main, name)
-            for node in outline_of(main).binders(None, name)
+            for node in index_of(main).binders(None, name)
         )
 
 
 def _is_imported(wanted: Global) -> bool:
-    binders = outline_of(wanted.source).binders(None, wanted.name)
+    binders = index_of(wanted.source).binders(None, wanted.name)
     return any(isinstance(one, IMPORTS) for one in binders)
 
 

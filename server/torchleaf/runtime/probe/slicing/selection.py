@@ -10,22 +10,23 @@ import ast
 from collections import defaultdict
 from collections.abc import Iterator
 
-from torchleaf.analysis.core.outline import statements_for
 from torchleaf.analysis.core.values import Obj
 from torchleaf.runtime.probe.slicing.linking import Global, Linker
-from torchleaf.runtime.probe.slicing.outline import (
+from torchleaf.runtime.probe.tracing import outside
+from torchleaf.runtime.probe.tracing.runs import Run
+from torchleaf.runtime.probe.tracing.tracer import Tracer
+from torchleaf.source.index import index_of
+from torchleaf.source.parsing import Skipped
+from torchleaf.source.syntax import (
+    DEFINITIONS,
     FUNCTIONS,
     IMPORTS,
     LOOPS,
-    SCOPES,
-    inner,
-    outline_of,
+    blocks_of,
+    header,
+    last_name,
     within,
 )
-from torchleaf.runtime.probe.tracing import outside
-from torchleaf.runtime.probe.tracing.runs import Run, header, last_name
-from torchleaf.runtime.probe.tracing.tracer import Tracer
-from torchleaf.source.parsing import Skipped
 from torchleaf.source.text import Source
 
 _CALLED_BY_TORCH = frozenset(
@@ -87,7 +88,7 @@ class Selection:
             return
         self.kept[node] = source
         self._pending += self._runs.get(node, ())
-        if parent := outline_of(source).parents[node]:
+        if parent := index_of(source).parents[node]:
             self.keep(parent, source)
         for child in _inseparable(node):
             self.keep(child, source)
@@ -233,21 +234,21 @@ class Selection:
         self, node: ast.stmt, source: Source, parts: list[ast.AST], all_of_them: bool
     ) -> None:
         """Sees to it that the names in some parts of a statement are bound."""
-        outline = outline_of(source)
+        index = index_of(source)
         for part in parts:
             if not isinstance(part, ast.Name | ast.Attribute) or isinstance(part.ctx, ast.Store):
                 continue
             meaning = self._linker.meaning(source, node, part)
             if isinstance(meaning, Global):
                 home = meaning.source
-                binders = outline_of(home).binders(None, meaning.name)
+                binders = index_of(home).binders(None, meaning.name)
                 if home is not self._trace.source:
                     binders = _set_up(home, meaning.name, binders)
                 is_all = all_of_them or home is not self._trace.source
             elif meaning is None and isinstance(part, ast.Name):
                 home, is_all = source, all_of_them
-                scope = outline.scope_of(node, part.id)
-                binders = outline.binders(scope, part.id)
+                scope = index.scope_of(node, part.id)
+                binders = index.binders(scope, part.id)
             else:
                 continue
             if is_all or not any(one in self.kept for one in binders):
@@ -268,7 +269,7 @@ def _inseparable(node: ast.stmt) -> Iterator[ast.stmt]:
     elif isinstance(node, ast.Try):
         yield from (one for one in node.body if isinstance(one, IMPORTS))
     elif isinstance(node, LOOPS):
-        jumps = within(node, (*SCOPES, *LOOPS))
+        jumps = within(node, (*DEFINITIONS, *LOOPS))
         yield from (one for one in jumps if isinstance(one, ast.Break | ast.Continue))
     elif isinstance(node, FUNCTIONS):
         for one in within(node):
@@ -282,12 +283,12 @@ def _inseparable(node: ast.stmt) -> Iterator[ast.stmt]:
                 )
             ):
                 yield one
-    yield from (one for one in inner(node) if isinstance(one, ast.Raise))
+    yield from (one for block in blocks_of(node) for one in block if isinstance(one, ast.Raise))
 
 
 def _is_custom_gradient(function: ast.stmt, source: Source) -> bool:
     """What `forward` leaves in `ctx` is read by a `backward` that only torch calls."""
-    owner = outline_of(source).parents[function]
+    owner = index_of(source).parents[function]
     return isinstance(owner, ast.ClassDef) and "Function" in map(last_name, owner.bases)
 
 
@@ -322,8 +323,8 @@ def _is_outside(call: ast.Call) -> bool:
 
 def _set_up(source: Source, name: str, binders: list[ast.stmt]) -> list[ast.stmt]:
     """What importing a file does to one of its names."""
-    outline = outline_of(source)
-    changes = [one for one in statements_for(source, name) if not hasattr(one, "body")]
+    index = index_of(source)
+    changes = [one for one in index.statements_for(name) if not hasattr(one, "body")]
     return [
         node
         for node in (*binders, *changes)
@@ -331,6 +332,6 @@ def _set_up(source: Source, name: str, binders: list[ast.stmt]) -> list[ast.stmt
         and not any(
             isinstance(one, FUNCTIONS)
             or (isinstance(one, ast.If) and "__main__" in ast.unparse(one.test))
-            for one in outline.around(node)
+            for one in index.around(node)
         )
     ]

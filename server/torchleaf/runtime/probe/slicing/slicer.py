@@ -18,16 +18,21 @@ from torchleaf.runtime.errors import ProbeError, Undecidable
 from torchleaf.runtime.probe.slicing import script
 from torchleaf.runtime.probe.slicing.entries import call_of, entries_for, owner_of, source_of
 from torchleaf.runtime.probe.slicing.linking import Linker
-from torchleaf.runtime.probe.slicing.outline import FUNCTIONS, IMPORTS, outline_of
 from torchleaf.runtime.probe.slicing.rewriting import Plan, Rewriter
 from torchleaf.runtime.probe.slicing.selection import Selection
 from torchleaf.runtime.probe.slicing.substitutes import Input, Substitutes, quote
 from torchleaf.runtime.probe.slicing.target import Target
 from torchleaf.runtime.probe.tracing.absences import Absences
 from torchleaf.runtime.probe.tracing.heap import objects
-from torchleaf.runtime.probe.tracing.runs import Run, header
+from torchleaf.runtime.probe.tracing.runs import Run
 from torchleaf.runtime.probe.tracing.tracer import Tracer
+from torchleaf.source.index import index_of
 from torchleaf.source.parsing import UNKNOWN, Skipped
+from torchleaf.source.syntax import (
+    FUNCTIONS,
+    IMPORTS,
+    header,
+)
 from torchleaf.source.text import Source, Span
 
 ADDED_BACKWARD = "no backward pass reaches it, so one is added"
@@ -129,7 +134,7 @@ class _Slicer:
             for run in trace.anchors:
                 if run.entry is self.sightings[0][0].entry:
                     selection.want(run)
-            if parent := outline_of(source).parents[statement]:
+            if parent := index_of(source).parents[statement]:
                 selection.keep(parent, source)
             selection.bind_names(statement, source, list(ast.walk(self.target.anchor)), False)
         else:

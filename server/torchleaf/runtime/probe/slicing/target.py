@@ -7,8 +7,11 @@ from dataclasses import dataclass
 
 from torchleaf.analysis.core.places import Node
 from torchleaf.check.report import Report
-from torchleaf.runtime.probe.slicing.outline import SCOPES, outline_of
-from torchleaf.runtime.probe.tracing.runs import header
+from torchleaf.source.index import index_of
+from torchleaf.source.syntax import (
+    DEFINITIONS,
+    header,
+)
 from torchleaf.source.text import Source, Span
 from torchleaf.views.tensors import Sighting, sighting_of, tensor_at
 
@@ -59,7 +62,7 @@ def target_of(report: Report, sighting: Sighting) -> Target | None:
 def statement_at(source: Source, offset: int) -> ast.stmt | None:
     found = None
     line = source.line_number(offset)
-    for node in outline_of(source).parents:  # Outer ones come first.
+    for node in index_of(source).parents:  # Outer ones come first.
         is_on_line = node.lineno <= line <= (node.end_lineno or node.lineno)
         if is_on_line and (found is None or source.span(node).start <= offset):
             found = node
@@ -77,7 +80,8 @@ def _pointed_at(report: Report, statement: ast.stmt, offset: int) -> Sighting | 
             # A finding on `w = w.to(device)` starts at the old `w`, and is about the new one.
             value = statement.value if isinstance(statement, ast.Assign | ast.AnnAssign) else None
             is_value = value is not None and source.span(value).start == offset
-            if is_value and not finding.span.text.endswith(".grad"):
+            reads = [source.span(node).end for node in index_of(source).attributes("grad")]
+            if is_value and finding.span.end not in reads:
                 return _bound(report, statement)
             for owner in _grad_owners(statement):
                 if source.span(owner).start == offset:
@@ -152,7 +156,7 @@ def _subject(report: Report, statement: ast.stmt) -> Sighting | None:
         return bound
     if owners:
         return Sighting(analysis, owners[0], source.span(owners[0]), through_grad=True)
-    if isinstance(statement, SCOPES):
+    if isinstance(statement, DEFINITIONS):
         return None
     nodes = [node for node in header(statement) if isinstance(node, ast.expr)]
     found = [one for node in nodes if (one := sighting_of(analysis, node))]
@@ -172,8 +176,12 @@ def _symptoms(report: Report, statement: ast.stmt) -> tuple[ast.stmt, ...]:
     def home(span: Span) -> ast.stmt | None:
         return statement_at(source, span.start) if span.source is source else None
 
+    def reads_grad(span: Span) -> bool:
+        reads = (source.span(node) for node in index_of(source).attributes("grad"))
+        return any(span.start <= read.start and read.end <= span.end for read in reads)
+
     for finding in report.findings:
         spans = [finding.span, *(related.span for related in finding.related)]
         if statement in map(home, spans):
-            found += [home(span) for span in spans if ".grad" not in span.text]
+            found += [home(span) for span in spans if not reads_grad(span)]
     return tuple(one for one in found if one is not None and one is not statement)

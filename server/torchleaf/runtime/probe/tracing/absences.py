@@ -27,8 +27,11 @@ from torchleaf.analysis.core.values import (
 )
 from torchleaf.analysis.python.packages import dotted_name, root_of
 from torchleaf.runtime.probe.tracing import outside
-from torchleaf.runtime.probe.tracing.runs import Run, last_name
+from torchleaf.runtime.probe.tracing.runs import Run
 from torchleaf.runtime.probe.tracing.uses import KEEPS_SHAPE, Role, Roles
+from torchleaf.source.syntax import (
+    last_name,
+)
 
 _MODULE_MEMBERS = frozenset(
     "parameters named_parameters children named_children modules named_modules eval train "

@@ -10,8 +10,6 @@ from torchleaf.analysis.core.places import FunctionNode
 from torchleaf.analysis.core.values import Obj
 from torchleaf.source.text import Source
 
-_BLOCKS = ("body", "orelse", "finalbody", "handlers", "cases")
-
 
 @dataclass(eq=False)
 class Block:
@@ -56,32 +54,3 @@ class Run:
         """None if the file's top level leads here."""
         *_, root = self.chain()
         return root if root.node is None else None
-
-
-def header(node: ast.AST) -> Iterator[ast.AST]:
-    """A statement's own nodes, without the statements inside it."""
-    yield node
-    for name, value in ast.iter_fields(node):
-        children = value if isinstance(value, list) else [value]
-        for child in children:
-            if isinstance(child, ast.AST) and not isinstance(child, ast.stmt):
-                is_clause = name in _BLOCKS and isinstance(node, ast.stmt)
-                yield from header(child) if is_clause else ast.walk(child)
-
-
-def binds(node: ast.AST) -> set[str]:
-    """The names that a statement binds by itself."""
-    names = set()
-    for inner in header(node):
-        if isinstance(inner, ast.Name) and not isinstance(inner.ctx, ast.Load):
-            names.add(inner.id)
-        elif isinstance(inner, ast.alias):
-            names.add(inner.asname or inner.name.partition(".")[0])
-        elif isinstance(name := getattr(inner, "name", None), str):
-            names.add(name)
-    return names | set(getattr(node, "binds", ()))
-
-
-def last_name(node: ast.AST) -> str:
-    """`b` for `a.b`, and `a` for `a`."""
-    return str(getattr(node, "attr", None) or getattr(node, "id", ""))

@@ -30,8 +30,12 @@ from torchleaf.analysis.core.values import (
 from torchleaf.analysis.python.packages import dotted_name, root_of
 from torchleaf.runtime.probe.tracing.absences import FACTORIES, Absences, is_users
 from torchleaf.runtime.probe.tracing.heap import History, objects
-from torchleaf.runtime.probe.tracing.runs import Block, Run, binds, last_name
+from torchleaf.runtime.probe.tracing.runs import Block, Run
 from torchleaf.runtime.probe.tracing.uses import Role
+from torchleaf.source.syntax import (
+    bound_by_header,
+    last_name,
+)
 
 _SETTING = re.compile(r"torch\.(\w+\.)*(set_\w+|manual_seed\w*)|(numpy\.)?random\.seed")
 _CHANGES_RECEIVER = re.compile(r"\w*[^_]_|register_\w+|add_\w+")
@@ -65,7 +69,7 @@ class Tracer:
         """For each expression that is running: how long its run's lists were when it began."""
         self._muted = [False]
         """For each call and block that is running: whether its writes are no changes."""
-        self._binds = cache(binds)
+        self._binds = cache(bound_by_header)
 
     def _start(self, node: ast.stmt | ast.expr | None, parent: Run | None, block: Block) -> Run:
         site = self.m.frame.site
