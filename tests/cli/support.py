@@ -8,7 +8,7 @@ import subprocess
 import sys
 from typing import NamedTuple
 
-from torchleaf.cli.checking.diagnostics import Mark, mark_of
+from torchleaf.analysis.results import Related
 from torchleaf.source.text import Source, Span
 
 MAKE = 'import torch\n\nw = torch.ones(3, requires_grad=True).to("cuda")\n'
@@ -56,6 +56,6 @@ def notebook(*cells: str | None) -> str:
     return json.dumps(document, indent=1)
 
 
-def mark(source: Source, part: str, message: str = "") -> Mark:
+def mark(source: Source, part: str, message: str = "") -> Related:
     start = source.text.index(part)
-    return mark_of(source.path, Span(source, start, start + len(part)), message)
+    return Related(Span(source, start, start + len(part)), message)

@@ -15,7 +15,11 @@ USER = "from maker import make\nw = make()\n" + USE
 
 def test_a_clean_project(project, check):
     project({"a.py": CLEAN})
-    assert check() == (0, b"[]\n", "Found no errors or warnings in 1 file.\n")
+    assert check() == (
+        0,
+        b"[]\n",
+        "Found no errors or warnings in 1 file.\nEvery call was followed.\n",
+    )
 
 
 def test_json(project, check):
@@ -30,7 +34,7 @@ def test_json(project, check):
     assert finding["related"][-1].keys() == {"path", "cell", "line", "column", "message"}
     assert (5, 17) in [(one["line"], one["column"]) for one in finding["related"]]
     assert finding["fixes"][0].keys() == {"title", "safe"}
-    assert result.err == "Found 1 warning in 1 file.\n1 can be fixed with `--fix`.\n"
+    assert result.err.startswith("Found 1 warning in 1 file.\n1 can be fixed with `--fix`.\n")
 
 
 def test_full_is_the_default(project, cli):
@@ -66,7 +70,7 @@ def test_hints_are_counted_until_asked_for(project, check):
     project({"a.py": MAKE})
     hidden = check()
     assert (hidden.status, hidden.found) == (0, [])
-    assert hidden.err.endswith("1 hint not shown; `--min-severity hint` shows it.\n")
+    assert "1 hint not shown; `--min-severity hint` shows it.\n" in hidden.err
     for option in ("--min-severity=hint", "--select=non-leaf-grad,lost-leaf"):
         shown = check(option)
         assert (shown.status, shown.found) == (0, [("a.py", "lost-leaf")])

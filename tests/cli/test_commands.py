@@ -54,6 +54,16 @@ def test_explain_as_json(project, explain):
         "requires_grad": True,
         "device": "cuda",
         "dtype": "float32",
+        "contexts": [
+            {
+                "label": "at the top level",
+                "presumed": False,
+                "is_leaf": False,
+                "requires_grad": True,
+                "device": "cuda",
+                "dtype": "float32",
+            }
+        ],
     }
     assert explain("a.py:6").json == explain("a.py:6:1").json == [v]
     assert [one["is_leaf"] for one in explain("a.py:5:20").json] == [False]

@@ -26,7 +26,8 @@ def test_fix_rewrites_the_file_and_reports_what_is_left(project, check):
     assert check("--fix") == (
         0,
         b"[]\n",
-        "Fixed 1 finding in 1 file.\nFound no errors or warnings in 2 files.\n",
+        "Fixed 1 finding in 1 file.\nFound no errors or warnings in 2 files.\n"
+        "Every call was followed.\n",
     )
     assert 'device="cuda"' in Path("a.py").read_text()
 

@@ -7,7 +7,7 @@ from textwrap import dedent
 import pytest
 
 from tests.cli.support import Terminal, mark
-from torchleaf.cli.checking.diagnostics import Diagnostic, Offer, mark_of
+from torchleaf.analysis.results import Finding, Offer, Related
 from torchleaf.cli.console import Console, width_of
 from torchleaf.cli.formats import full
 from torchleaf.source.notebook import Notebook
@@ -19,7 +19,7 @@ def render(primary, *related, columns=None, stream=None, **more) -> str:
     stream = stream or io.StringIO()
     console = Console(stream)
     console.columns = columns
-    full.write([Diagnostic("rule", "warning", "message", primary, related, **more)], console)
+    full.write([Finding("rule", "warning", "message", *primary, related, **more)], console)
     stream.seek(0)
     return stream.read().partition("\n")[2].removesuffix("\n")
 
@@ -177,7 +177,7 @@ def test_any_marks_show_every_label_and_nothing_unprintable():
         for number in range(draw.randint(1, 6)):
             start = draw.randint(0, len(text))
             end = min(start + draw.choice([0, 1, 8, 150]), len(text))
-            marks.append(mark_of("a.py", Span(source, start, end), f"label{number}"))
+            marks.append(Related(Span(source, start, end), f"label{number}"))
         output = render(*marks, columns=draw.choice([None, 20, 80]))
         assert all(output.count(one.message) == 1 for one in marks), output
         assert "^" in output

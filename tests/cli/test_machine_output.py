@@ -4,7 +4,7 @@ import io
 import json
 
 from tests.cli.support import BUGGY, MAKE, USE, mark, notebook
-from torchleaf.cli.checking.diagnostics import Diagnostic
+from torchleaf.analysis.results import Finding
 from torchleaf.cli.console import Console
 from torchleaf.cli.formats import github, sarif
 from torchleaf.source.notebook import Notebook
@@ -13,7 +13,7 @@ from torchleaf.source.text import Edit, Position, Source
 
 def written(module, place, message="message", severity="warning") -> str:
     stream = io.StringIO()
-    module.write([Diagnostic("unused-suppression", severity, message, place)], Console(stream))
+    module.write([Finding("unused-suppression", severity, message, *place)], Console(stream))
     return stream.getvalue()
 
 

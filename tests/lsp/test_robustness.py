@@ -24,8 +24,8 @@ ANYWHERE = {"textDocument": {"uri": "a"}, "range": {"start": START, "end": START
 # "# slow types" in its analysis once jedi has answered; "# slow fixes" in the check of a fix.
 RIGGED = f"""
 import os, time
-from torchleaf.fixes import verify
 from torchleaf.lsp import analyst
+from torchleaf.views import actions
 
 def spin(source, resolver):
     while not os.path.exists(source.path):
@@ -43,12 +43,12 @@ def examine(source, settings, resolver, real=analyst.examine, **more):
         spin(source, resolver)
     return 1 / 0 if "# crash" in source.text else real(source, settings, resolver, **more)
 
-def analyse(source, resolver, real=verify.analyse):
+def verify(source, settings, resolver, real=actions.examine, **more):
     if "# slow fixes" in source.text:
         spin(source, resolver)
-    return real(source, resolver)
+    return real(source, settings, resolver, **more)
 
-analyst.examine, verify.analyse = examine, analyse
+analyst.examine, actions.examine = examine, verify
 {SERVE}
 """
 

@@ -9,7 +9,7 @@ import pytest
 
 from tests import oracle
 from tests.oracle_checks.compare import FACTS, report_on
-from torchleaf.analysis.schedule import entry
+from torchleaf.analysis import limits
 from torchleaf.views.hover import explain_bindings
 
 # The slowest take three seconds. This is processor time, which other processes do not use up.
@@ -144,7 +144,7 @@ x = tree(w, 60)
 def _small_budgets(monkeypatch: pytest.MonkeyPatch) -> None:
     """Spending the real budgets takes most of the time, so that is left to CI."""
     if os.environ.get("CI") != "true":
-        monkeypatch.setattr(entry, "_STATEMENT", entry._STATEMENT._replace(steps=8000))
+        monkeypatch.setattr(limits, "TOP_LEVEL_STEPS", 8000)
 
 
 def _check(program: str, real: oracle.TensorFacts) -> None:

@@ -8,14 +8,16 @@ a line has about seven.
 # The checked file's own code. Its statements run once in any case: steps pay for running them
 # again, in a loop's later passes or a function's later calls.
 
-TOP_LEVEL_STEPS = 60_000
+TOP_LEVEL_STEPS = 80_000
 """Enough for a script's nested training loops to settle."""
+LEAST_STEPS = 300
+"""What each statement of the top level gets, whatever those before it have spent."""
 UNIT_STEPS = 1000
 """For a function that nothing calls. A library has hundreds, so each must be cheap."""
 STEPS_PER_NODE = 8
 """Code brings these when it first runs, so that the start of a file cannot starve its end."""
 TRAINING_STEPS, TRAINING_STEPS_PER_NODE = 3000, 40
-"""In their place, for a function that deals with gradients. Its mistakes show on later passes."""
+"""In their place, for code that deals with gradients. Its mistakes show on later passes."""
 GLANCE_STEPS = 1500
 """For a branch that constants rule out, which is run for hover's sake."""
 COSTLY_PASS = 3000
@@ -25,12 +27,12 @@ OVERDRAFT = 3000
 
 # Detours: calls into other files. They have steps of their own, so they cannot cost the next line.
 
-TOP_LEVEL_DETOUR_STEPS = 60_000
+TOP_LEVEL_DETOUR_STEPS = 30_000
 """Enough to build a model from another file, and to call it on several passes."""
 UNIT_DETOUR_STEPS = 3000
 """For a function that nothing calls. What the callee does alone is found in its own file."""
 TRAINING_DETOUR_STEPS = 12_000
-"""Added for each function that deals with gradients, whose mistakes lie many calls apart."""
+"""In their place where the code deals with gradients, whose mistakes lie many calls apart."""
 LEAST_DETOUR = 300
 """What the first call from each place gets, whatever the calls before it have spent."""
 IMPORT_STEPS = 5000
@@ -77,6 +79,8 @@ HEAVIEST_TUPLE = 500
 """Counting nested items, since a tuple is compared by its content."""
 MOST_DESCRIBED = 32
 """The tensors of one argument or `state_dict`, each of which costs an operation."""
+LONGEST_TRAIL = 60
+"""The values that hover goes back through, in search of the reason why one is unknown."""
 DOUBLES_PER_STEP = 16
 """Tensors that may be the same one are updated in bulk, at this many to a step."""
 

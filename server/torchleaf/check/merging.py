@@ -3,63 +3,54 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Mapping
-from dataclasses import dataclass, replace
-from typing import Generic, TypeVar
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from typing import TypeVar
 
+from torchleaf.analysis.results import SEVERITIES, Finding
+from torchleaf.check.report import Summary
+from torchleaf.check.settling import with_related
 from torchleaf.rules.base.catalogue import all_rules
-from torchleaf.rules.base.engine import MOST_RELATED
-from torchleaf.rules.base.finding import SEVERITIES
 
-F = TypeVar("F")
-R = TypeVar("R")
+K = TypeVar("K", bound=Hashable)
 
 
-@dataclass(frozen=True)
-class Claim(Generic[F, R]):
-    """What one file's analysis says. The finding and its related places are the caller's types."""
-
-    finding: F
-    finder: Hashable
-    """The file that was analysed."""
-    rule: str
-    severity: str
-    place: Hashable
-    related: Mapping[Hashable, R]
-    """By place."""
-    is_own: bool
-    """Whether it lies in the finder."""
-    is_shown: bool = True
-
-
-def mistake_at(place: Hashable, rule: str) -> Hashable:
+def mistake_of(finding: Finding) -> Hashable:
     """The same for the findings that several analyses make of one mistake."""
     # As within one file, a hint on style stands beside whatever else is at its place.
-    return place, all_rules()[rule].rank < 0
+    return finding.span.key, all_rules()[finding.rule].rank < 0
 
 
-def settle(claims: Iterable[Claim[F, R]]) -> list[Claim[F, R]]:
+def claims(summaries: Mapping[K, Summary]) -> list[tuple[K, Finding]]:
+    """Each finding, with the file whose analysis made it."""
+    # A comment that is of no use to its own file is reported, unless another file needs it.
+    used = {span.key for summary in summaries.values() for span in summary.used_comments}
+    return [
+        (finder, finding)
+        for finder, summary in summaries.items()
+        for finding in summary.findings
+        if finding.span.key not in used
+    ]
+
+
+def merge(
+    found: Iterable[tuple[K, Finding]], is_shown: Callable[[Finding], bool] = lambda _: True
+) -> list[tuple[K, Finding]]:
     """One file speaks for each mistake, and gains the places where the others meet it."""
-    by_mistake: dict[Hashable, list[Claim[F, R]]] = defaultdict(list)
-    for claim in claims:
-        by_mistake[mistake_at(claim.place, claim.rule)].append(claim)
-    settled = []
+
+    def precedence(claim: tuple[K, Finding]) -> tuple[bool, bool, bool, int]:
+        finding = claim[1]
+        gravity = SEVERITIES.index(finding.severity)
+        # Only a file's own analysis has fixes.
+        return not is_shown(finding), finding.severity == "hint", not finding.is_own, gravity
+
+    by_mistake: dict[Hashable, list[tuple[K, Finding]]] = defaultdict(list)
+    for claim in found:
+        by_mistake[mistake_of(claim[1])].append(claim)
+    merged = []
     for rivals in by_mistake.values():
-        finder = min(rivals, key=_precedence).finder
-        settled += [_joined(claim, rivals) for claim in rivals if claim.finder == finder]
-    return settled
-
-
-def _precedence(claim: Claim[F, R]) -> tuple[bool, bool, bool, int]:
-    # Only a file's own analysis has fixes.
-    gravity = SEVERITIES.index(claim.severity)
-    return not claim.is_shown, claim.severity == "hint", not claim.is_own, gravity
-
-
-def _joined(kept: Claim[F, R], rivals: list[Claim[F, R]]) -> Claim[F, R]:
-    related = dict(kept.related)
-    for rival in rivals:
-        for place, one in rival.related.items():
-            if rival.rule == kept.rule and len(related) < MOST_RELATED:
-                related.setdefault(place, one)
-    return replace(kept, related=related)
+        speaker = min(rivals, key=precedence)[0]
+        for finding in (finding for finder, finding in rivals if finder == speaker):
+            alike = [finding, *(rival for _, rival in rivals if rival.rule == finding.rule)]
+            related = (label for rival in alike for label in rival.related)
+            merged.append((speaker, with_related(finding, related)))
+    return merged

@@ -10,13 +10,11 @@ from functools import partial
 
 from torchleaf.analysis.core.events import FlagSet
 from torchleaf.analysis.core.tensors import Facts
-from torchleaf.analysis.resolver import Resolver
-from torchleaf.analysis.schedule.entry import Analysis, analyse
+from torchleaf.analysis.results import Finding
+from torchleaf.analysis.schedule.entry import Analysis
 from torchleaf.fixes.anchors import Anchor, Anchors
 from torchleaf.fixes.fix import Fix, apart
-from torchleaf.rules.base.catalogue import all_rules
-from torchleaf.rules.base.engine import find
-from torchleaf.rules.base.finding import Finding
+from torchleaf.rules.base.cures import Cure
 from torchleaf.source.errors import SourceError
 from torchleaf.source.text import Edit, Source
 
@@ -37,8 +35,9 @@ class Verifier:
     source: Source
     before: list[Finding]
     """All that the rules find in the source as it is."""
-    resolver: Resolver
-    visible: Callable[[str], bool] | None
+    cures_of: Callable[[Finding], Sequence[Cure]]
+    run: Callable[[Source], tuple[Analysis, list[Finding]]]
+    """Analyses another version of it."""
 
     def fixes(self, findings: Sequence[Finding]) -> list[list[Fix]]:
         """For each finding, the best first."""
@@ -66,7 +65,7 @@ class Verifier:
         return found
 
     def _candidates(self, finding: Finding) -> Iterator[Fix]:
-        cures = [cure for cure in finding.cures if cure.place.site.source is self.source]
+        cures = [cure for cure in self.cures_of(finding) if cure.place.site.source is self.source]
         if not cures:
             return
         # libcst is slow to import, and most runs never need it.
@@ -99,7 +98,7 @@ class Verifier:
                 return [new.of(fixed.span(node)) for node in fixed.parsed.skipped]
         except SourceError:
             return [(path, edit.start) for edit in edits]
-        analysis = analyse(fixed, self.resolver)
+        analysis, after = self.run(fixed)
         made = _leaves_made(analysis, new)
         faults = [
             (path, fix.edits[0].start)
@@ -112,7 +111,6 @@ class Verifier:
         allowed = Counter(
             (one.rule, old.of(one.span)) for one in self.before if (one.rule, one.span) not in cured
         )
-        after = find(analysis, all_rules().values(), self.visible)
         left = Counter((one.rule, new.of(one.span)) for one in after) - allowed
         return faults + [anchor for _, anchor in left]
 

@@ -10,18 +10,18 @@ from dataclasses import dataclass, field
 from itertools import accumulate, chain
 from typing import Any, TypeVar, cast
 
-from torchleaf.check.report import Report, examine
+from torchleaf.analysis.results import Finding, detached
+from torchleaf.check.merging import claims
+from torchleaf.check.report import Report, Summary, examine
 from torchleaf.lsp.collector import Collector
 from torchleaf.lsp.preferences import Preferences
 from torchleaf.lsp.snapshot import Snapshot
-from torchleaf.lsp.summary import Summary, summarise, where
 from torchleaf.lsp.worker import Postponed, Superseded
 from torchleaf.project.disk import canonical
 from torchleaf.project.environments.choice import BadPython
 from torchleaf.project.resolver import ProjectResolver
 from torchleaf.project.settings import Settings
 from torchleaf.project.workspace import Workspace
-from torchleaf.rules.base.finding import Finding
 from torchleaf.source.errors import SourceError
 from torchleaf.source.text import Source, Span
 
@@ -50,6 +50,8 @@ class _Entry:
     """The memory that its report took to make."""
     settings: Settings | None = None
     summary: Summary = field(default_factory=Summary)
+    touches: frozenset[str] = frozenset()
+    """The canonical paths of the other files in which its summary has a place."""
     derived: dict[Hashable, Any] = field(default_factory=dict)
     logged: set[object] = field(default_factory=set)
 
@@ -101,7 +103,7 @@ class Analyst:
         self._used.pop(uri, None)
         self._changed.pop(uri, None)
         self.collector.after_close()
-        self._mark_changed(entry.summary.touches)
+        self._mark_changed(entry.touches)
         self.invalidate(self.workspace.close_buffer(entry.snapshot.source.path))
         for twin in self._entries_at({entry.key}):  # The same file under another URI.
             self.invalidate(self._set_buffer(twin.snapshot))
@@ -169,18 +171,11 @@ class Analyst:
         """
         self.require(snapshot)
         own = self._entries[snapshot.uri]
-        entries = [own, *(one for one in self._entries.values() if own.key in one.summary.touches)]
+        entries = [own, *(one for one in self._entries.values() if own.key in one.touches)]
         for entry in entries:
             if entry.is_stale:
                 self._analyse(entry)
-        # A comment that is of no use to its own file is reported, unless another file needs it.
-        used = {where(span) for entry in entries for span in entry.summary.used_comments}
-        return [
-            (entry.snapshot, finding)
-            for entry in entries
-            for finding in entry.summary.findings
-            if where(finding.span) not in used
-        ]
+        return claims({entry.snapshot: entry.summary for entry in entries})
 
     @property
     def has_changed(self) -> bool:
@@ -219,17 +214,26 @@ class Analyst:
         self.collector.before_work()
         self._awaited = None if entry.report else entry.snapshot.uri
         report, summary, before = None, Summary(), sys.getallocatedblocks()
+        own, touches = entry.snapshot.source, set[str]()
+
+        def copy_of(source: Source) -> Source:
+            if _is_same(source, own):
+                return own
+            touches.add(canonical(source.path))
+            return source.edited(())
+
         try:
             with self.contained(entry.snapshot):
                 report = self._examine(entry)
-                summary = summarise(report, entry.snapshot.source)
+                summary = detached(report.summary, copy_of)
         except (Postponed, Superseded):
             entry.is_stale = entry.was_abandoned = True
             self._changed.setdefault(entry.snapshot.uri)
             raise
         finally:
             self._awaited = None
-        self._mark_changed(entry.summary.touches | summary.touches)
+        self._mark_changed(entry.touches | touches)
+        entry.touches = frozenset(touches)
         entry.is_stale, entry.has_failed, entry.was_abandoned = False, report is None, False
         blocks = max(0, sys.getallocatedblocks() - before)
         self._drop_report(entry)

@@ -22,7 +22,7 @@ from torchleaf.project.imports import (
 from torchleaf.project.inference import known
 from torchleaf.project.inference.answers import Answers, Asker
 from torchleaf.project.inference.questions import AboutExpression, AboutName, Question
-from torchleaf.source.syntax import within
+from torchleaf.source.index import imports_of
 from torchleaf.source.text import Source
 
 
@@ -171,5 +171,4 @@ class ProjectResolver:
 
 
 def _imports_relatively(source: Source) -> bool:
-    statements = within(source.parsed.tree, barriers=())
-    return any(isinstance(node, ast.ImportFrom) and node.level for node in statements)
+    return any(getattr(node, "level", 0) for node in imports_of(source.parsed.tree))

@@ -13,6 +13,7 @@ from torchleaf.source.syntax import is_prose, last_name
 
 _FILLS = tuple("append extend insert pop remove clear update add setdefault sort".split())
 _MARKS = (ast.expr_context, ast.operator, ast.unaryop, ast.boolop, ast.cmpop)
+_TRAINS = ("backward", "manual_backward", "step")
 _BY_NAME = ("getattr", "hasattr", "setattr", "delattr")
 
 
@@ -43,6 +44,11 @@ class Effects:
     def gives_grad(self) -> bool:
         """Whether it may give a gradient to a tensor that is no leaf."""
         return "retain_grad" in self.words or "grad" in self.changed
+
+    @property
+    def uses_gradients(self) -> bool:
+        """Whether it computes gradients, reads them, or steps on them."""
+        return "grad" in self.words or not self.calls.isdisjoint(_TRAINS)
 
     def _add(self, other: Effects) -> None:
         self.size += other.size

@@ -201,7 +201,7 @@ def file_effects(source: Source, *needed: str) -> Effects:
 
 
 @per_node
-def imports_of(unit: ast.Module | ast.FunctionDef) -> list[ast.Import | ast.ImportFrom]:
+def imports_of(unit: ast.AST) -> list[ast.Import | ast.ImportFrom]:
     return [node for node in within(unit) if isinstance(node, IMPORTS)]
 
 

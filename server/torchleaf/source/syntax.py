@@ -11,7 +11,7 @@ FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 DEFINITIONS = (*FUNCTIONS, ast.ClassDef)
 LOOPS = (ast.For, ast.AsyncFor, ast.While)
 IMPORTS = (ast.Import, ast.ImportFrom)
-_SCOPES = (*DEFINITIONS, ast.Lambda)
+SCOPES = (*DEFINITIONS, ast.Lambda)
 
 
 def is_prose(node: ast.AST) -> bool:
@@ -83,7 +83,7 @@ def own_nodes(roots: Iterable[ast.AST]) -> list[ast.AST]:
     """The nodes below the roots, without the insides of functions and classes."""
     nodes = list(roots)
     for node in nodes:
-        if not isinstance(node, _SCOPES):
+        if not isinstance(node, SCOPES):
             nodes.extend(ast.iter_child_nodes(node))
     return nodes
 

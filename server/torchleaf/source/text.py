@@ -36,6 +36,11 @@ class Span(NamedTuple):
         return self.source.text[self.start : self.end]
 
     @property
+    def key(self) -> tuple[str, int, int]:
+        """The same for one place, whichever copy of the source names it."""
+        return self.source.path, self.start, self.end
+
+    @property
     def position(self) -> Position:
         return self.source.position(self.start)
 

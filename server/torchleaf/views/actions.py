@@ -6,12 +6,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import compress
 
+from torchleaf.analysis.results import Finding
+from torchleaf.analysis.schedule.entry import Analysis
 from torchleaf.check.report import Report, examine
 from torchleaf.fixes.fix import Fix, apart
 from torchleaf.fixes.verify import Verifier
-from torchleaf.rules.base.finding import Finding
+from torchleaf.rules.base.cures import Cure
 from torchleaf.source.suppressions import add_suppression
-from torchleaf.source.text import Edit
+from torchleaf.source.text import Edit, Source
 
 _MOST_ROUNDS = 50
 
@@ -23,17 +25,17 @@ def findings_at(report: Report, start: int, end: int) -> list[Finding]:
         for finding in report.findings
         if any(
             span.source is report.source and span.start <= end and start <= span.end
-            for span in (finding.span, *(related.span for related in finding.related))
+            for span in finding.places
         )
     ]
 
 
-def fixes_for(report: Report, finding: Finding) -> list[Fix]:
+def fixes_for(report: Report, finding: Finding, cure: Cure | None = None) -> list[Fix]:
     """The best first. Each has been checked by analysing the fixed text, so this is slow.
 
-    They edit only the report's own file.
+    They edit only the report's own file. Given one of the finding's cures, only that is tried.
     """
-    return fixes_for_each(report, [finding])[0]
+    return _verifier(report, cure).fixes([finding])[0]
 
 
 def fixes_for_each(report: Report, findings: Sequence[Finding]) -> list[list[Fix]]:
@@ -41,8 +43,13 @@ def fixes_for_each(report: Report, findings: Sequence[Finding]) -> list[list[Fix
     return _verifier(report).fixes(findings)
 
 
-def _verifier(report: Report) -> Verifier:
-    return Verifier(report.source, report.unfiltered, report.resolver, report.visible)
+def _verifier(report: Report, cure: Cure | None = None) -> Verifier:
+    def run(source: Source) -> tuple[Analysis, list[Finding]]:
+        after = examine(source, report.settings, report.resolver, visible=report.visible)
+        return after.analysis, after.unfiltered
+
+    cures_of = report.cures_of if cure is None else lambda _: [cure]
+    return Verifier(report.source, report.unfiltered, cures_of, run)
 
 
 def ignore_fix(finding: Finding) -> Fix | None:
@@ -89,7 +96,7 @@ def _one_round(report: Report, unsafe: bool) -> list[Fix]:
     wanted = [
         finding
         for finding in sorted(report.findings, key=lambda one: one.severity == "hint")
-        if finding.severity != "hint" or report.settings.selected(finding.rule)
+        if finding.weight != "hint"
     ]
     fixes = _verifier(report).best(wanted, unsafe)
     return list(compress(fixes, apart(fixes)))

@@ -10,8 +10,8 @@ from torchleaf.analysis.core.events import Assigned, FlagSet
 from torchleaf.analysis.core.places import Node
 from torchleaf.check.report import Report
 from torchleaf.rules.base.chains import loses_leaf
-from torchleaf.views.hover import explain, has_no_grad
-from torchleaf.views.tensors import Sighting, bindings
+from torchleaf.views.hover import explain
+from torchleaf.views.tensors import Sighting, bindings, has_no_grad
 
 _LEAF = "leaf"
 
@@ -40,7 +40,7 @@ def inlay_hints(report: Report, every_tensor: bool = False) -> list[Hint]:
             # A sentence would split the statement, so it goes after it.
             offset = _end_of_value(assignments[sighting.node][0])
         if label or (every_tensor and (label := _state(sighting))):
-            hints.append(Hint(offset, label, explain(sighting).markdown))
+            hints.append(Hint(offset, label, explain(report, sighting).markdown))
     for node, events in flags.items():
         if all(map(_makes_leaf, events)) and _is_on_a_name(node):
             tooltip = "From here on it requires grad, and a backward that reaches it fills `.grad`."

@@ -12,6 +12,7 @@ from torchleaf.analysis.core.choices import Path, agreed
 from torchleaf.analysis.core.events import GradState
 from torchleaf.analysis.core.places import Node, Place, Site
 from torchleaf.analysis.core.tensors import Facts
+from torchleaf.analysis.core.values import Unknown
 from torchleaf.analysis.schedule.entry import Analysis
 from torchleaf.check.report import Report
 from torchleaf.rules.base.wording import written
@@ -104,6 +105,34 @@ def typed_tensor_at(report: Report, offset: int) -> Sighting | None:
     found = report.resolver.type_of(report.source, node)
     is_tensor = found is not None and found.kind == "instance" and "torch.Tensor" in found.lineage
     return sighting if is_tensor else None
+
+
+def has_no_grad(state: GradState) -> bool:
+    """Whether it is a non-leaf that nothing ever gives a gradient."""
+    facts = state.facts
+    is_kept = facts.tensor is not None and facts.tensor.kept is not None
+    return facts.leaf is False and facts.retains is False and state.grad.is_none and not is_kept
+
+
+def unknown_at(analysis: Analysis, offset: int) -> Sighting | None:
+    nodes = _around(analysis.source, offset)
+    return _unknown(analysis, nodes[-1]) if nodes else None
+
+
+def unknown_bindings(analysis: Analysis, line: int) -> list[Sighting]:
+    nodes = [node for node in analysis.observations.records if node.lineno == line]
+    stores = [node for node in nodes if isinstance(getattr(node, "ctx", None), ast.Store)]
+    return [sighting for node in stores if (sighting := _unknown(analysis, node))]
+
+
+def _unknown(analysis: Analysis, node: ast.AST) -> Sighting | None:
+    """A name for what a call that was not followed made of a tensor. It is likely to be one."""
+    if not isinstance(node, ast.Name):
+        return None
+    values = [record.value for record in analysis.observations.nearest(node) if record.kept]
+    if any(isinstance(value, Unknown) and value.why and value.why.got_tensor for value in values):
+        return Sighting(analysis, node, analysis.source.span(node))
+    return None
 
 
 def _around(source: Source, offset: int) -> list[ast.AST]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, cast
 
@@ -69,6 +70,8 @@ duck_method: Hook[[Call], Value | None] = Hook()
 duck_item: Hook[[Call], Value | None] = Hook()
 duck_set_item: Hook[[Call], Value | None] = Hook()
 
+may_run: Hook[[Machine, ast.stmt], bool] = Hook()
+"""Asked before each statement. One that may not run is skipped."""
 operator_call: Hook[[Call], Value] = Hook()
 named_tuple: Hook[[Call], Value] = Hook()
 other_context: Hook[[Machine, Value], Value] = Hook()

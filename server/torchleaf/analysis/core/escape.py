@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from torchleaf.analysis.core.choices import Choice, leaves
 from torchleaf.analysis.core.facts import update, update_all, vague_tensor
 from torchleaf.analysis.core.tensors import FACTS, Device, Facts, Tensor
+from torchleaf.analysis.core.unknowns import Reason, Why
 from torchleaf.analysis.core.values import (
     ITEMS,
     MISSING,
@@ -69,13 +70,17 @@ class Reach(IntEnum):
     """Time passes before a call that we do not see: modules move, and methods run."""
     FOREIGN = 1
     """Other people's code may also flip flags and fill containers."""
-    ANYTHING = 2
-    """The project's own code was not followed, so it may have done anything at all."""
+    PROJECT = 2
+    """The project's own code may also set any attribute, and compute on a tensor in place."""
+    ANYTHING = 3
+    """It may even move a tensor through `.data`, or detach it in place."""
 
 
-def escape(m: Machine, values: Iterable[Value], reach: Reach = Reach.FOREIGN) -> None:
+def escape(
+    m: Machine, values: Iterable[Value], reach: Reach = Reach.FOREIGN, why: Why | None = None
+) -> None:
     if pending := [value for value in values if not _is_bare(value)]:
-        _Escape(m, reach, pending).finish()
+        _Escape(m, reach, pending, why).finish()
 
 
 def _is_bare(value: Value) -> bool:
@@ -85,10 +90,11 @@ def _is_bare(value: Value) -> bool:
     return type(value) is Const
 
 
-def forget_name(m: Machine, scope: Scope, name: str, reach: Reach = Reach.FOREIGN) -> None:
+def forget_name(
+    m: Machine, scope: Scope, name: str, reason: Reason, reach: Reach = Reach.FOREIGN
+) -> None:
     """Makes a name unknown."""
-    symbol = m.unknown()
-    symbol.name = name
+    symbol = m.unknown_for(reason, name)
     old = scope.slots.get(name)
     m.write(scope, name, symbol)
     if old is not None:
@@ -114,8 +120,9 @@ def holder(scope: Scope | None, name: str) -> Scope | None:
 
 
 class _Escape:
-    def __init__(self, m: Machine, reach: Reach, values: list[Value]) -> None:
+    def __init__(self, m: Machine, reach: Reach, values: list[Value], why: Why | None) -> None:
         self.m = m
+        self.why = why
         self.reach = reach
         self.pending: list[Any] = values
         self.seen: set[Value] = set()
@@ -137,8 +144,12 @@ class _Escape:
                 forget_modes(self.m)
         self.m.budget -= looked_at // 8
         if self.touched:
-            change = _blank if self.reach is Reach.ANYTHING else _without_flag
+            change = {Reach.ANYTHING: _blank, Reach.PROJECT: _overwritten}.get(
+                self.reach, _without_flag
+            )
             update_all(self.m, self.touched, change)
+            for tensor in self.touched:
+                tensor.why = tensor.why or self.why
 
     def visit(self, value: Value) -> None:
         m = self.m
@@ -163,8 +174,9 @@ class _Escape:
 
     def tensor(self, tensor: Tensor) -> None:
         tensor.used = tensor.escaped = True
-        tensor.adopted |= bool(self.reach)
-        if self.reach is Reach.ANYTHING:
+        if self.reach:
+            self.m.note("adopted", tensor)
+        if self.reach >= Reach.PROJECT:
             self.touched.append(tensor)
             for relative in (tensor.base, *tensor.views):
                 if relative is not None:
@@ -179,19 +191,20 @@ class _Escape:
             items.exact or not isinstance(items.values[-1:] and items.values[-1], Unknown)
         ):
             # Foreign code may add to a list, but is trusted to leave its items where they are.
-            sure = 0 if self.reach is Reach.ANYTHING else items.sure
+            sure = 0 if self.reach >= Reach.PROJECT else items.sure
             self.m.write(value, ITEMS, Items((*items.values, self.m.unknown()), sure, False))
 
     def instance(self, instance: Instance) -> None:
         m = self.m
-        instance.adopted |= bool(self.reach)
+        if self.reach:
+            m.note("adopted", instance)
         changed: set[str] = set()
         for cls in instance.cls.lineage:
             if cls.node is not None:
                 changed |= changed_attributes(cls.node)
                 if "retain_grad" in effects_of(cls.node).words:
                     m.unseen_retain = m.tick()
-        everything = self.reach is Reach.ANYTHING
+        everything = self.reach >= Reach.PROJECT
         for key, value in list(instance.slots.items()):
             if not isinstance(key, str) or key.startswith("<"):
                 # The interpreter's own containers are not the program's to change.
@@ -206,9 +219,11 @@ class _Escape:
             self.module(instance)
 
     def forget_attribute(self, instance: Instance, name: str, value: Value) -> None:
+        stored = instance.stored.get(name, self.m.here)
         symbol = self.m.unknown()
         symbol.name, symbol.member = f"self.{name}", name
-        if isinstance(value, Instance) and value.is_module and self.reach is not Reach.ANYTHING:
+        symbol.why = self.why or Why("may change", stored, symbol.name)
+        if isinstance(value, Instance) and value.is_module and self.reach < Reach.PROJECT:
             return  # A layer that is replaced is nearly always replaced by another layer.
         if isinstance(value, Tensor) and self.stays_parameter(instance, value):
             self.m.write(instance, name, vague_tensor(self.m, Facts(leaf=True, parameter=True)))
@@ -243,7 +258,7 @@ class _Escape:
         m, effects = self.m, effects_of(function.node)
         if effects.gives_grad:
             m.unseen_retain = m.tick()
-        if self.reach is Reach.ANYTHING:
+        if self.reach >= Reach.PROJECT:
             forget_switches(m, effects)
         if function.scope is function.scope.module and function.scope.module.on_demand:
             return  # What another file's globals hold was made unknown when they were first read.
@@ -263,6 +278,14 @@ def is_registered(module: Instance, name: str, tensor: Tensor) -> bool:
 
 def _blank(facts: Facts) -> Facts:
     return Facts(tensor=facts.tensor)
+
+
+def _overwritten(facts: Facts) -> Facts:
+    if facts.parameter is not False:
+        return _blank(facts)  # Its module may have been moved.
+    if facts.leaf is False:
+        return facts
+    return Facts(tensor=facts.tensor, device=facts.device, dtype=facts.dtype, placed=facts.placed)
 
 
 def _has_flag(facts: Facts) -> bool:

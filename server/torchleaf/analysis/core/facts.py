@@ -32,14 +32,14 @@ OWNER = "<owner>"
 
 def new_tensor(m: Machine, make: Callable[..., Tree[Facts]], *trees: Any) -> Tensor:
     """A tensor whose facts are `make(tensor, *alternatives)`."""
-    tensor = Tensor(m.birth, m.time)
+    tensor = m.blank_tensor()
     tensor.slots[FACTS] = m.lift(lambda *options: make(tensor, *options), *trees)
     return tensor
 
 
 def vague_tensor(m: Machine, facts: Facts = UNKNOWN_FACTS) -> Tensor:
     """A tensor from code that was not followed."""
-    tensor = Tensor(m.birth, m.time)
+    tensor = m.blank_tensor()
     tensor.slots = {FACTS: facts._replace(tensor=tensor), GRAD: UNKNOWN_GRAD}
     tensor.used = tensor.escaped = True
     return tensor
@@ -56,7 +56,7 @@ def tensor_for(m: Machine, symbol: Unknown) -> Tensor:
     """A tensor of which nothing is known but that its device and dtype are its own."""
     device = Device(None, symbol=symbol.part("device"))
     tensor = vague_tensor(m, Facts(device=device, dtype=symbol.part("dtype")))
-    tensor.born = symbol.born
+    tensor.born, tensor.why = symbol.born, symbol.why
     return tensor
 
 
@@ -173,6 +173,7 @@ def update_perhaps(
 def note_kept(m: Machine, tensor: Tensor) -> None:
     for one in (tensor, *tensor.doubles()) if m.reached else ():
         one.kept = one.kept or m.here
+        m.entry.notes.setdefault(("kept", one), m.here)
 
 
 def set_grad(m: Machine, tensor: Tensor, grad: Tree[Grad]) -> None:

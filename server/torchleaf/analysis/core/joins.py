@@ -27,6 +27,7 @@ from torchleaf.analysis.core.tensors import (
     Step,
     Tensor,
 )
+from torchleaf.analysis.core.unknowns import Why
 from torchleaf.analysis.core.values import MISSING, Const, Items, Kind, Tuple, Unknown, Value
 from torchleaf.analysis.limits import MOST_ALTERNATIVES
 
@@ -114,6 +115,7 @@ def _blur_values(state: State, options: list[Value]) -> Value:
     state.lost += options
     kind = kinds[0] if len(set(kinds)) == 1 else None
     symbol = Unknown(state.birth, kind or ("plain" if all(kinds) else None))
+    symbol.why = _first_why(options)
     tensors += [one.shadow for one in others if isinstance(one, Unknown) and one.shadow]
     if tensors and all(isinstance(one, (Const, Unknown)) for one in others):
         # A write to the symbol must reach the tensors that it may be.
@@ -121,6 +123,10 @@ def _blur_values(state: State, options: list[Value]) -> Value:
         shadow.slots = {FACTS: Facts(tensor=shadow), GRAD: UNKNOWN_GRAD}
         shadow.escaped = True
     return symbol
+
+
+def _first_why(values: Sequence[Value]) -> Why | None:
+    return next(filter(None, (getattr(value, "why", None) for value in values)), None)
 
 
 def kind_of(value: Value) -> Kind | None:
@@ -131,11 +137,11 @@ def kind_of(value: Value) -> Kind | None:
 
 def stand_in(state: State, tensors: Sequence[Tensor]) -> Tensor:
     """A tensor that may be any of these."""
-    tensor = Tensor(state.birth, min(one.time for one in tensors))
+    tensor = Tensor(state.birth, min(one.time for one in tensors), tensors[0].place)
     facts = blur_facts([facts for one in tensors for facts in leaves(one.slots[FACTS])])
     tensor.slots[FACTS] = facts._replace(tensor=tensor)
     tensor.slots[GRAD] = blur(state, [grad for one in tensors for grad in leaves(one.slots[GRAD])])
-    tensor.name = tensors[0].name
+    tensor.name, tensor.why = tensors[0].name, _first_why(tensors)
     tensor.used = True
     tensor.escaped = any(one.escaped for one in tensors)
     tensor.base = next((one.base for one in tensors if one.base), None)

@@ -7,18 +7,20 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from itertools import islice
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 from torchleaf.analysis.core import dispatch
 from torchleaf.analysis.core.calls import Call
 from torchleaf.analysis.core.choices import Choice, Path, Tree, leaves, prune
+from torchleaf.analysis.core.entries import Coverage, Entry
 from torchleaf.analysis.core.escape import escape
 from torchleaf.analysis.core.events import Backward, Event
 from torchleaf.analysis.core.joins import blur
-from torchleaf.analysis.core.places import FunctionNode, Node, Place, Site
+from torchleaf.analysis.core.places import Node, Place, Site
 from torchleaf.analysis.core.snapshots import occurs
 from torchleaf.analysis.core.state import Side, State
-from torchleaf.analysis.core.tensors import MODES, Input, Modes, Step, StepKind
+from torchleaf.analysis.core.tensors import CPU, MODES, Input, Modes, Step, StepKind, Tensor
+from torchleaf.analysis.core.unknowns import Reason, Why
 from torchleaf.analysis.core.values import (
     NONE,
     Absent,
@@ -36,6 +38,7 @@ from torchleaf.analysis.core.values import (
     Value,
 )
 from torchleaf.analysis.resolver import Resolver
+from torchleaf.analysis.results import Surroundings, Visit
 from torchleaf.source.effects import effects_of
 from torchleaf.source.text import Source
 
@@ -90,15 +93,12 @@ class Machine(State):
         self.world = Obj(0)
         self.world.slots[MODES] = Modes()
 
-        self.budget = 0
-        """The steps left to this entry point. Without any, calls are no longer followed."""
-        self.reserve: int | None = None
-        """Further steps that it may earn. None if it has been given all."""
+        self.entry = Entry("top level")
+        self.coverage: Coverage = {}
+        """Of all entries so far."""
         self.nesting = 0
         self.entered = 0
-        """When the present entry point was entered, unless it is the file's top level."""
-
-        self.events: list[Event] = []
+        """When the running function that nothing calls was entered. Zero at the top level."""
         self.observer: Callable[[Node, Value], None] | None = None
         """Told the value of each expression and binding of the main file."""
         self.reached = True
@@ -108,8 +108,6 @@ class Machine(State):
         self.handled: frozenset[str] = frozenset()
         self.supposed: Path = {}
         """The conditions that pick one of a value's alternatives, rather than a branch."""
-        self._eventful: set[tuple[type, Node]] = set()
-
         self.unseen_backward = 0
         """The last time that unfollowed code may have filled or cleared gradients."""
         self.unseen_retain = 0
@@ -125,28 +123,17 @@ class Machine(State):
         self.modules: dict[str, Module] = {}
         self.resolving: list[Value] = []
         """The imports being followed, in which a cycle must end."""
-        self.defined: list[Function | Class] = []
-        self.called: set[FunctionNode | ast.ClassDef] = set()
-        self.cut_short: set[FunctionNode] = set()
-        """Functions with a call that was not followed to its end."""
-        self.work = 0
-        """Counts the operations on tensors, and the events."""
-        self.last_work = 0, 0
-        """That count and the time, when a call last found it changed or was in the main file."""
-        self.barren: set[FunctionNode] = set()
-        """Functions that have shown themselves not to be worth following."""
-        self.endless: set[FunctionNode] = set()
-        """Functions in which an entry point has run out of steps."""
-        self.visited: set[ast.AST] = set()
-        """The blocks that have run, each known by its first node."""
-        self.decorating: Value | None = None
-        """The function or class that a decorator is being applied to."""
         self.replica: Place | None = None
         """The `DataParallel` whose second replica is running."""
 
     @property
     def here(self) -> Place:
         return Place(self.node, self.frame.site)
+
+    @property
+    def is_sure(self) -> bool:
+        """Whether a mistake here would count: this runs, and not for some doubtful alternative."""
+        return self.reached and all(occurs(atom, on, {}) for atom, on in self.supposed.items())
 
     @property
     def modes(self) -> Tree[Modes]:
@@ -164,24 +151,32 @@ class Machine(State):
     def unknown(self, kind: Kind | None = None) -> Unknown:
         return Unknown(self.birth, kind)
 
+    def unknown_for(self, reason: Reason, name: str, node: Node | None = None) -> Unknown:
+        """The value of a name or attribute."""
+        symbol = self.unknown()
+        symbol.name, symbol.why = name, Why(reason, Place(node or self.node, self.frame.site), name)
+        return symbol
+
+    def blank_tensor(self) -> Tensor:
+        """Its facts are still to be set."""
+        return Tensor(self.birth, self.time, Place(self.node, self.frame.site))
+
     def new_list(self, items: Items) -> List:
         return List(self.birth, items)
 
     def step(self, name: str, kind: StepKind, inputs: tuple[Input, ...] = ()) -> Step:
         time = self.tick()
-        self.work += 1
         return Step(self.birth, time, name, kind, Place(self.node, self.frame.site), inputs)
 
     def record(self, event: E) -> E:
         if self.listener is not None:
             self.listener.recording(event)
-        self.work += 1
         key = type(event), event.place.node
         # A general pass mixes what different passes know, so it speaks only where none has.
-        if self.general and key in self._eventful:
+        if self.general and key in self.entry.eventful:
             return event
         if self.reached:
-            self._eventful.add(key)
+            self.entry.eventful.add(key)
         event.time = self.time
         event.handled = self.handled
         event.gpu_branch = self.gpu_branch
@@ -192,8 +187,31 @@ class Machine(State):
             event.doubted = not self.frame.doubted.isdisjoint(
                 effects_of(event.place.node).variables
             )
-        self.events.append(event)
+        self.entry.events.append(event)
         return event
+
+    def note(self, kind: Literal["adopted", "applied", "listed"], obj: Tensor | Instance) -> None:
+        """Records a deed that may bear on the findings of other entries."""
+        setattr(obj, kind, True)
+        self.entry.notes[kind, obj] = None
+
+    def note_gap(self, why: Why) -> None:
+        """Records that the call at a place was not followed, or not to its end."""
+        place: Place | None = why.place
+        if why.reason in ("out of steps", "too deep"):
+            place = why.place.seen_from(self.source)  # Its own file's check would not show these.
+        if self.reached and place is not None and place.site.source is self.source:
+            self.entry.gaps.setdefault(place.node, why)
+
+    def cover(self, visit: Visit, node: Node) -> None:
+        if (visit, node) not in self.entry.coverage:
+            modes = self.common_modes
+            has_defaults = (
+                modes.device == CPU and modes.dtype == "float32" and modes.autocast is False
+            )
+            around = Surroundings(modes.records, has_defaults, self.handled)
+            self.entry.coverage[visit, node] = around
+            self.coverage.setdefault((visit, node), around)
 
     def observe(self, node: Node, value: Value) -> None:
         """For a binding. `eval` does the same for an expression."""
@@ -214,10 +232,10 @@ class Machine(State):
 
     @contextmanager
     def unrecorded(self) -> Iterator[None]:
-        saved = self.events, self._eventful
-        self.events, self._eventful = [], set()
+        entry = self.entry
+        saved, entry.events, entry.eventful = (entry.events, entry.eventful), [], set()
         yield
-        self.events, self._eventful = saved
+        entry.events, entry.eventful = saved
 
     @contextmanager
     def ahead_of_time(self) -> Iterator[None]:
@@ -269,7 +287,7 @@ class Machine(State):
         if not is_absent or not self.reached:
             return
         hit = self.snapshot(value).find(lambda option: isinstance(option, Absent))
-        if hit is None or not all(occurs(atom, on, {}) for atom, on in self.supposed.items()):
+        if hit is None or not self.is_sure:
             return
         if isinstance(hit.value, Absent) and (use := hit.value.use).raised is None:
             use.raised = self.here

@@ -14,7 +14,7 @@ FunctionNode: TypeAlias = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 class Site:
     """One run of a function's body, or of a file's top level."""
 
-    __slots__ = ("arguments", "caller", "function", "source")
+    __slots__ = ("arguments", "caller", "function", "records", "source")
 
     def __init__(
         self, source: Source, function: FunctionNode | None = None, caller: Place | None = None
@@ -23,6 +23,7 @@ class Site:
         self.function = function
         self.caller = caller
         self.arguments: dict[str, object] = {}
+        self.records: bool | None = None  # Whether autograd recorded when the call was made.
 
 
 class Place(NamedTuple):

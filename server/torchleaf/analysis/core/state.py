@@ -44,6 +44,7 @@ class State:
         """The age that new objects get. Zero makes them older than every open branch."""
         self.path: Path = {}
         self.budget = 0
+        """The steps that are left. `schedule/budgets.py` shares them out."""
         self.dead = False
         """Whether this path has raised or exited."""
         self.lost: list[Value] = []

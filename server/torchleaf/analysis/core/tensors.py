@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from torchleaf.analysis.core.choices import Atom, Tree
 from torchleaf.analysis.core.places import Place
+from torchleaf.analysis.core.unknowns import Why
 from torchleaf.analysis.core.values import OFF_CPU, Instance, Obj, Unknown, Value
 
 
@@ -198,8 +199,12 @@ class Tensor(Obj):
     escaped = False
     """Whether an unknown value may be this tensor."""
 
-    def __init__(self, born: int, time: int) -> None:
+    why: Why | None = None
+    """Why its facts are not known, if it came from or went to code that is not followed."""
+
+    def __init__(self, born: int, time: int, place: Place) -> None:
         self.born = born
+        self.place = place
         self.time = time
         self.slots = {GRAD: Grad("unset", None, time)}
 

@@ -12,6 +12,7 @@ from itertools import count
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias, cast
 
 from torchleaf.analysis.core.places import FunctionNode, Place
+from torchleaf.analysis.core.unknowns import Why
 from torchleaf.source.text import Source
 
 if TYPE_CHECKING:
@@ -95,6 +96,7 @@ class Unknown(Obj):
 
     name = ""
     """How the program refers to it, such as `args.device`."""
+    why: Why | None = None
     kind: Kind | None = None
     """Set when it is known to hold no tensor or module; "plain" says nothing more than that."""
     free = False
@@ -132,7 +134,7 @@ class Unknown(Obj):
         if part is None:
             part = self.derived[name] = Unknown(self.born, self.kind and "plain")
             part.name = f"{self.name}.{name}" if self.name else name
-            part.owner, part.member, part.free = self, name, self.free
+            part.owner, part.member, part.free, part.why = self, name, self.free, self.why
         return part
 
 

@@ -5,15 +5,17 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import filterfalse
 from typing import Any
 
 from torchleaf.analysis import limits
 from torchleaf.analysis.core.choices import Atom, Choice, Tree, combine, either
-from torchleaf.analysis.core.dispatch import expression, statement
+from torchleaf.analysis.core.dispatch import expression, may_run, statement
 from torchleaf.analysis.core.escape import Reach, escape, forget_name, forget_switches, holder
 from torchleaf.analysis.core.events import GradRead
 from torchleaf.analysis.core.machine import EXIT, RESULT, Machine, expects
 from torchleaf.analysis.core.state import Checkpoint
+from torchleaf.analysis.core.unknowns import Why
 from torchleaf.analysis.core.values import NONE, Const, Instance, Value
 from torchleaf.analysis.python.truth import as_value, is_assumed, negated, truth
 from torchleaf.source.effects import effects_of
@@ -77,28 +79,28 @@ def _block(m: Machine, block: Sequence[ast.stmt]) -> None:
         if m.listener is not None:
             m.listener.running(node)
         m.budget -= 1
-        if m.budget < -limits.OVERDRAFT:
-            give_up(m)
-            m.dead = True
-        elif m.nesting > limits.DEEPEST_BLOCK:
+        if not may_run.run(m, node):
             skip(m, node)
         elif handler := statement.get(type(node)):
             handler(m, node)
         if (m.dead or exits[EXIT] is not None) and index < len(block):
             paths = paths or Narrowing(m)
             if not paths.only_running():
-                glance(m, block[index], partial(m.run, block[index:]))
+                glance(m, block[index:], partial(m.run, block[index:]))
                 break
     if paths is not None:
         paths.end()
     m.nesting -= 1
 
 
-def glance(m: Machine, first: ast.AST | None, run: Callable[[], object]) -> None:
-    """Runs code that this path does not reach, once, so that it still gets hover."""
-    if first is None or first in m.visited or m.frame.site.source is not m.source or m.budget <= 0:
+def glance(m: Machine, code: Sequence[ast.stmt] | ast.expr, run: Callable[[], object]) -> None:
+    """Runs code that this path does not reach, once, so that its hover has this path's values."""
+    if m.frame.site.source is not m.source or m.budget <= 0:
         return
-    m.visited.add(first)
+    first = code if isinstance(code, ast.expr) else next(filterfalse(is_prose, code), None)
+    if first is None or ("ran", first) in m.coverage or ("glanced", first) in m.coverage:
+        return
+    m.cover("glanced", first)
     budget, m.budget = m.budget, limits.GLANCE_STEPS
     with m.aside(), m.unreached():
         m.write(m.frame, EXIT, None)
@@ -106,14 +108,12 @@ def glance(m: Machine, first: ast.AST | None, run: Callable[[], object]) -> None
     m.budget = budget
 
 
-def give_up(m: Machine) -> None:
-    if m.reached and m.frame.site.function is not None:
-        m.cut_short.add(m.frame.site.function)
-
-
 def skip(m: Machine, node: ast.stmt) -> None:
     """Passes over a statement, forgetting all that it might have changed."""
-    give_up(m)
+    if m.reached and m.frame.site.function is not None:
+        m.cover("cut short", m.frame.site.function)
+    m.node = node
+    m.note_gap(Why("too deep" if m.budget > 0 else "out of steps", m.here))
     effects = effects_of(node)
     _forget(m, list(effects.variables), bound_names(node))
     forget_switches(m, effects)
@@ -123,6 +123,7 @@ def skip(m: Machine, node: ast.stmt) -> None:
 
 @statement(Skipped)
 def _unparsed(m: Machine, node: Skipped) -> None:
+    m.node = node
     binds = list(m.frame.scope.slots) if node.binds_anything else sorted(node.binds)
     _forget(m, sorted(node.mentions), [str(name) for name in binds])
 
@@ -133,25 +134,20 @@ def _forget(m: Machine, mentioned: list[str], bound: list[str]) -> None:
     escape(m, [where.slots[name] for where, name in found if where], Reach.ANYTHING)
     m.unseen_backward = m.tick()
     for name in bound:
-        forget_name(m, scope.outer.get(name, scope), name)
+        forget_name(m, scope.outer.get(name, scope), name, "not run")
 
 
 def conditional(
     m: Machine,
     test: Value,
-    starts: tuple[ast.AST | None, ast.AST | None],
+    node: ast.If | ast.IfExp,
     then: Callable[[], Any],
     otherwise: Callable[[], Any],
 ) -> Any:
-    """Branches on a value. `starts` are the first nodes of the two sides."""
     answer = truth(m, test)
     if isinstance(answer, Choice):
-        m.visited.update(start for start in starts if start)
         return m.branch(answer, then, otherwise)
-    taken, other = starts if answer else reversed(starts)
-    glance(m, other, otherwise if answer else then)
-    if taken is not None:
-        m.visited.add(taken)
+    glance(m, node.orelse if answer else node.body, otherwise if answer else then)
     saved = m.gpu_branch
     m.gpu_branch = saved or is_assumed(test)
     result = then() if answer else otherwise()
@@ -161,12 +157,11 @@ def conditional(
 
 @statement(ast.If)
 def _if(m: Machine, node: ast.If) -> None:
-    starts = node.body[0], node.orelse[0] if node.orelse else None
     test, frame = m.eval(node.test), m.frame
     doubted = frame.doubted
     if type(test) is not Const:
         frame.doubted = doubted.union(_unexplained(m, node.test))
-    conditional(m, test, starts, lambda: m.run(node.body), lambda: m.run(node.orelse))
+    conditional(m, test, node, lambda: m.run(node.body), lambda: m.run(node.orelse))
     frame.doubted = doubted
 
 
@@ -183,9 +178,9 @@ def _unexplained(m: Machine, test: ast.expr) -> list[str]:
 
 @expression(ast.IfExp)
 def _if_expression(m: Machine, node: ast.IfExp) -> Value:
-    test, starts = m.eval(node.test), (node.body, node.orelse)
+    test = m.eval(node.test)
     value: Value = conditional(
-        m, test, starts, lambda: m.eval(node.body), lambda: m.eval(node.orelse)
+        m, test, node, lambda: m.eval(node.body), lambda: m.eval(node.orelse)
     )
     return value
 
@@ -245,10 +240,10 @@ def _matches(case: ast.match_case, subject: Value) -> bool | None:
 
 @statement(ast.Assert)
 def _assert(m: Machine, node: ast.Assert) -> None:
-    recorded = len(m.events)
+    recorded = len(m.entry.events)
     answer = truth(m, m.eval(node.test))
     if answer is False and m.reached and ast.Is not in _operators(node.test):
-        for event in m.events[recorded:]:
+        for event in m.entry.events[recorded:]:
             if isinstance(event, GradRead) and event.use.tested:
                 # This is no guard: the program insists on a gradient that is not there.
                 event.use.tested, event.use.raised = False, m.here.at(node)

@@ -58,7 +58,7 @@ def _class(m: Machine, node: ast.ClassDef) -> None:
     frame.scope = outer
     cls.slots = {name: m.lookup(scope, str(name)) for name in scope.slots}
     if m.reached and cls.source is m.source:
-        m.defined.append(cls)
+        m.entry.defined.append(cls)
     value: Value = cls
     if any(base.name.startswith("enum.") for base in cls.lineage):
         value = m.unknown("plain")
@@ -174,9 +174,9 @@ def _parameterised(m: Machine, cls: Class, index: Value) -> Value:
 def construct(cls: Class, call: Call) -> Value:
     m = call.m
     if any("__new__" in base.slots for base in cls.lineage):
-        return unfollowed(cls, call)
-    if cls.node is not None and m.reached:
-        m.called.add(cls.node)
+        return unfollowed(cls, call, "untracked")
+    if cls.node is not None and m.is_sure:
+        m.cover("called", cls.node)
     instance = Instance(m.birth, cls, m.here)
     instance.builder = m.frame.building()
     if cls.partly_known:
@@ -189,7 +189,7 @@ def construct(cls: Class, call: Call) -> Value:
 
 
 def _foreign_init(call: Call) -> Value:
-    unfollowed(NONE, call.rest())
+    unfollowed(NONE, call.rest(), "package")
     return NONE
 
 

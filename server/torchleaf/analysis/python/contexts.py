@@ -8,7 +8,7 @@ from functools import partial, reduce
 from typing import Any
 
 from torchleaf.analysis.core.calls import Call
-from torchleaf.analysis.core.choices import Atom, Choice, either
+from torchleaf.analysis.core.choices import Atom, Choice, either, leaves
 from torchleaf.analysis.core.dispatch import caller, duck, getter, native, other_context, statement
 from torchleaf.analysis.core.escape import forget_modes
 from torchleaf.analysis.core.joins import join
@@ -29,6 +29,7 @@ from torchleaf.analysis.core.values import (
 from torchleaf.analysis.python.assignments import assign
 from torchleaf.analysis.python.blocks import Narrowing, glance
 from torchleaf.analysis.python.functions import invoke
+from torchleaf.source.effects import effects_of
 
 Body = Callable[[Value], None]
 ANY_ERROR = frozenset({"BaseException"})
@@ -43,12 +44,20 @@ def _with(m: Machine, node: ast.With | ast.AsyncWith) -> None:
         item = node.items[depth]
 
         def body(value: Value) -> None:
+            if (
+                trains
+                and not any(isinstance(option, Context) for option in leaves(manager))
+                and m.common_modes.recording is None
+            ):
+                # Whatever this manager does, no one trains under `no_grad`.
+                m.switch(lambda modes: modes._replace(recording=True, presumed="method"))
             if item.optional_vars is not None:
                 assign(m, item.optional_vars, value)
             enter(depth + 1)
 
         manager = m.eval(item.context_expr)
         m.node = item.context_expr
+        trains = m.common_modes.records and "backward" in effects_of(node).calls
         m.split(manager, lambda one: within(m, one, body))
 
     enter(0)
@@ -156,7 +165,7 @@ def _attempt(m: Machine, node: ast.Try) -> None:
     if not node.handlers or _imports_torch(node):
         m.run(node.body + node.orelse)
         for handler in node.handlers:
-            glance(m, handler, partial(m.run, handler.body))
+            glance(m, handler.body, partial(m.run, handler.body))
     else:
         _try_with_handlers(m, node)
 

@@ -10,10 +10,11 @@ from torchleaf.analysis.core.calls import Call
 from torchleaf.analysis.core.choices import Choice, leaves
 from torchleaf.analysis.core.dispatch import caller, expression, getter, statement
 from torchleaf.analysis.core.escape import Reach, escape, forget_modes
-from torchleaf.analysis.core.facts import is_tensor, shadow
+from torchleaf.analysis.core.facts import is_tensor, may_be_tensor, shadow
 from torchleaf.analysis.core.machine import EXIT, RESULT, Frame, Machine
 from torchleaf.analysis.core.places import FunctionNode, Site
 from torchleaf.analysis.core.tensors import Tensor
+from torchleaf.analysis.core.unknowns import Reason, Why
 from torchleaf.analysis.core.values import (
     ITEMS,
     MISSING,
@@ -29,21 +30,14 @@ from torchleaf.analysis.core.values import (
     Unknown,
     Value,
 )
-from torchleaf.analysis.python import budgets
 from torchleaf.analysis.python.annotations import typed
 from torchleaf.analysis.python.assignments import bind
 from torchleaf.analysis.python.dicts import entries, keyword_dict
-from torchleaf.analysis.python.relevance import (
-    is_beside_the_point,
-    note_yield,
-    only_registers,
-    returns_its_argument,
-)
 from torchleaf.analysis.python.sequences import spread
 from torchleaf.analysis.python.strings import shown
 from torchleaf.source.effects import effects_of
-from torchleaf.source.index import is_generator, per_node
-from torchleaf.source.syntax import code_in, last_name
+from torchleaf.source.index import file_effects, is_generator, per_node
+from torchleaf.source.syntax import bound_names, code_in, last_name, own_nodes
 
 
 class ClassScope(Scope):
@@ -72,7 +66,7 @@ def _function(m: Machine, node: FunctionNode) -> Function:
         outer.closures.append(node)
         outer = outer.parent
     if owner is None and m.reached and function.source is m.source:
-        m.defined.append(function)
+        m.entry.defined.append(function)
     return function
 
 
@@ -94,11 +88,22 @@ def decorated(m: Machine, value: Value, decorators: list[ast.expr]) -> Value:
     for node in reversed(decorators):
         decorator = m.eval(node)
         m.node = node
-        if not (isinstance(decorator, Function) and returns_its_argument(decorator)):
-            saved, m.decorating = m.decorating, value
+        if not (isinstance(decorator, Function) and _returns_its_argument(decorator.node)):
             value = m.apply(decorator, value)
-            m.decorating = saved
     return value
+
+
+@per_node
+def _returns_its_argument(node: FunctionNode) -> bool:
+    """Whether its one `return` gives back its first parameter, as a registering decorator does."""
+    if not isinstance(node, ast.FunctionDef) or not node.args.args:
+        return False
+    given = node.args.args[0].arg
+    returns = [inner for inner in own_nodes(node.body) if isinstance(inner, ast.Return)]
+    is_returned = (
+        returns == code_in(node.body)[-1:] != [] and getattr(returns[0].value, "id", None) == given
+    )
+    return is_returned and given not in bound_names(*node.body)
 
 
 @expression(ast.Call)
@@ -131,15 +136,37 @@ def _spread_keywords(call: Call, pairs: Items) -> None:
 
 
 @caller(Value)
-def unfollowed(callee: Value, call: Call, reach: Reach = Reach.FOREIGN) -> Value:
+def unfollowed(
+    callee: Value, call: Call, reason: Reason = "unknown callee", reach: Reach = Reach.FOREIGN
+) -> Value:
     """Calls code that cannot be seen."""
-    m = call.m
+    m, values, cause = call.m, call.values(), getattr(callee, "why", None)
+    why = Why(reason, m.here, "", cause and cause.root, any(map(may_be_tensor, values)))
+    m.note_gap(why)
     m.misuse(callee)
-    for value in call.values():
+    for value in values:
         shown(m, value)
-    escape(m, [callee, *call.values()], reach)
+    escape(m, [callee, *values], reach, why)
     m.unseen_backward = m.tick()
-    return m.unknown()
+    result = m.unknown()
+    result.why = why
+    return result
+
+
+def _reach_of(function: Function) -> Reach:
+    """Going by its file, since what it calls in turn is not known."""
+    effects = file_effects(function.source)
+    is_drastic = effects.gives_grad or "data" in effects.changed or "detach_" in effects.words
+    return Reach.ANYTHING if is_drastic else Reach.PROJECT
+
+
+def pass_over(function: Function, call: Call, reason: Reason) -> Value:
+    """Leaves a call of one of the project's functions unfollowed."""
+    m, is_cut_short = call.m, reason not in ("abstract", "no tensors")
+    if is_cut_short and m.reached:
+        m.cover("cut short", function.node)
+    reach = _reach_of(function) if is_cut_short else Reach.FOREIGN
+    return _as_tensors(m, function, unfollowed(function, call, reason, reach))
 
 
 @caller(Choice)
@@ -165,29 +192,29 @@ def _call_native(callee: Native, call: Call) -> Value:
     return callee.run(call)
 
 
-@caller(Function)
 def invoke(
     function: Function, call: Call, on_yield: Callable[[Items], None] | None = None
 ) -> Value:
     m, node = call.m, function.node
-    if only_registers(function, call):
-        return call.args[0]
-    if _is_abstract(node) or (on_yield is None and is_beside_the_point(function, call)):
-        return _as_tensors(m, function, unfollowed(function, call))
-    is_spent = m.budget <= 0 or budgets.is_too_long(m, function)
-    if is_spent or m.frame.depth >= limits.DEEPEST_CALL or _recurses_blindly(function, call):
-        if m.reached:
-            m.cut_short.add(node)
-        return _as_tensors(m, function, unfollowed(function, call, Reach.ANYTHING))
-    # A context manager's call spans the block of its `with`.
-    kept = budgets.before_call(function, call) if on_yield is None else 0
-    if m.reached:
-        m.called.add(node)
+    if _is_abstract(node):
+        return pass_over(function, call, "abstract")
+    if m.frame.depth >= limits.DEEPEST_CALL:
+        return pass_over(function, call, "too deep")
+    if _recurses_blindly(function, call):
+        return pass_over(function, call, "recursive")
     outer, at, path = m.frame, m.node, m.path
     frame = Frame(m.birth, Scope(m.birth, function.scope), Site(function.source, node, m.here))
     frame.function, frame.caller, frame.depth, frame.path = function, outer, outer.depth + 1, path
     frame.receiver = call.args[0] if call.args else None
-    m.frame, budget, work = frame, m.budget, m.work
+    m.frame = frame
+    if function.source is m.source:
+        frame.site.records = m.common_modes.records
+        # Little shows in training code while it is not known whether autograd records.
+        is_blind = frame.site.records is None and effects_of(node).uses_gradients
+        if m.is_sure and not is_blind:
+            m.cover("called", node)
+        if m.reached and frame.site.records is not False:
+            m.cover("recorded", node)
     _bind_arguments(m, function, call)
     if isinstance(node, ast.Lambda):
         result = m.eval(node.body)
@@ -198,9 +225,6 @@ def invoke(
         result = typed(m, _returned(m), node.returns, function.scope)
         result = _as_tensors(m, function, result) if type(result) is Choice else result
     m.frame, m.node = outer, at
-    note_yield(function, call, result, budget - m.budget, m.work - work)
-    if on_yield is None:
-        budgets.after_call(m, function, budget, kept)
     if len(m.path) > len(path) + limits.DEEPEST_CALL:
         m.path = path  # Otherwise a model's many assertions would make every branch slow.
     return result
@@ -262,7 +286,7 @@ def _bind_arguments(m: Machine, function: Function, call: Call) -> None:
         elif arg.arg in keywords:
             value = keywords.pop(arg.arg)
         elif default is None or call.more_keywords or (call.more_args and by_position):
-            value = m.unknown()
+            value = m.unknown_for("argument", arg.arg, arg)
             escape(m, call.others)
         else:
             value = default

@@ -8,6 +8,7 @@ import builtins
 from torchleaf.analysis import limits
 from torchleaf.analysis.core.choices import Choice, prune
 from torchleaf.analysis.core.dispatch import expression, getter, package_value, setter, statement
+from torchleaf.analysis.core.entries import Entry
 from torchleaf.analysis.core.escape import DEFAULTS, Reach, escape
 from torchleaf.analysis.core.facts import may_be_tensor
 from torchleaf.analysis.core.machine import Frame, Machine
@@ -125,11 +126,11 @@ def _run_for(m: Machine, module: Module, source: Source, name: str) -> None:
     if not nodes or m.frame.depth > limits.DEEPEST_IMPORT:
         return
     module.ran.update(nodes)
-    saved = m.frame, m.node, m.budget, m.reached, m.general, m.gpu_branch
+    saved = m.entry, m.frame, m.node, m.budget, m.reached, m.general, m.gpu_branch
     site, depth = Site(source, None, m.here), m.frame.depth + 1
     # What another file does by itself is reported when that file is checked.
     m.budget, m.reached, m.general, m.gpu_branch = limits.IMPORT_STEPS, True, False, False
-    recorded = len(m.events)
+    m.entry = Entry("top level", notes=m.entry.notes, parked=limits.IMPORT_STEPS)
     with m.timeless():
         modes = m.world.slots[MODES]
         m.write(m.world, MODES, Modes())
@@ -139,8 +140,7 @@ def _run_for(m: Machine, module: Module, source: Source, name: str) -> None:
             m.run([node])
         _allow_for_the_rest(m, module, source, name)
         m.write(m.world, MODES, modes)
-    del m.events[recorded:]
-    m.frame, m.node, m.budget, m.reached, m.general, m.gpu_branch = saved
+    m.entry, m.frame, m.node, m.budget, m.reached, m.general, m.gpu_branch = saved
 
 
 def _allow_for_the_rest(m: Machine, module: Module, source: Source, name: str) -> None:

@@ -27,10 +27,9 @@ from torchleaf.analysis.core.values import (
     Value,
 )
 from torchleaf.analysis.python.assignments import assign
-from torchleaf.analysis.python.blocks import Narrowing, glance, resume, running, skip
+from torchleaf.analysis.python.blocks import Narrowing, glance, resume, running
 from torchleaf.analysis.python.liveness import Loop, ignores_item
 from torchleaf.analysis.python.passes import Passes, only_computes
-from torchleaf.analysis.python.relevance import is_idle_loop
 from torchleaf.analysis.python.sequences import stream_of
 from torchleaf.analysis.python.truth import truth
 from torchleaf.source.effects import effects_of
@@ -189,12 +188,20 @@ def _may_leave(node: ast.stmt) -> bool:
     return not effects_of(node).kinds.isdisjoint((ast.Break, ast.Return))
 
 
-@statement(ast.For, ast.AsyncFor)
-def _for(m: Machine, node: ast.For | ast.AsyncFor) -> None:
-    if m.budget <= 0 or is_idle_loop(m):
-        skip(m, node)
-        return
+@statement(ast.For, ast.AsyncFor, ast.While)
+def _loop(m: Machine, node: Loop) -> None:
+    saved = m.handled
+    if saved and "Warning" not in saved and effects_of(node).uses_gradients:
+        # A catch-all around a whole training loop reports a failure. It does not expect one.
+        m.handled = saved - {"Exception", "BaseException"}
+    if isinstance(node, ast.While):
+        _while(m, node)
+    else:
+        _for(m, node)
+    m.handled = saved
 
+
+def _for(m: Machine, node: ast.For | ast.AsyncFor) -> None:
     def body(item: Value) -> None:
         assign(m, node.target, item)
         m.run(node.body)
@@ -203,7 +210,7 @@ def _for(m: Machine, node: ast.For | ast.AsyncFor) -> None:
     m.node = node.iter
     stream = m.iterate(iterable)
     if stream.exact and not stream.samples:
-        glance(m, node.body[0], lambda: body(m.unknown()))
+        glance(m, node.body, lambda: body(m.unknown()))
     if not stream.endless and stream.samples > stream.sure + 1 and _may_leave(node):
         # Samples come in no known order, so an early one must not end the loop for the others.
         stream = replace(stream, samples=stream.sure, exact=False)
@@ -220,11 +227,7 @@ def _for(m: Machine, node: ast.For | ast.AsyncFor) -> None:
     _finish(m, node)
 
 
-@statement(ast.While)
 def _while(m: Machine, node: ast.While) -> None:
-    if m.budget <= 0 or is_idle_loop(m):
-        skip(m, node)
-        return
     passes = Passes(m, node)
     answer: Tree[bool] = True
 
@@ -244,7 +247,7 @@ def _while(m: Machine, node: ast.While) -> None:
     # The test's own counter decides how long the loop goes on, so it must not stay a constant.
     passes.changed |= answer is True and not isinstance(node.test, ast.Constant)
     if answer is False:
-        glance(m, node.body[0], body)
+        glance(m, node.body, body)
     passes.generalise(tested_body)
     if passes.going and passes.opened and isinstance(node.test, ast.Constant):
         m.dead = True  # Only the paths that broke out get past the loop.

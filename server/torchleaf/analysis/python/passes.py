@@ -7,7 +7,6 @@ from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 from torchleaf.analysis import limits
-from torchleaf.analysis.core import outline
 from torchleaf.analysis.core.choices import Atom, leaves, prune
 from torchleaf.analysis.core.escape import Reach, escape
 from torchleaf.analysis.core.joins import kind_of
@@ -27,6 +26,9 @@ from torchleaf.analysis.python import liveness
 from torchleaf.analysis.python.assignments import Inline
 from torchleaf.analysis.python.blocks import Narrowing, resume, running
 from torchleaf.analysis.python.liveness import Loop
+from torchleaf.source.effects import effects_of
+
+_FLAGS = frozenset({"requires_grad", "requires_grad_"})
 
 
 def only_computes(m: Machine) -> bool:
@@ -34,8 +36,11 @@ def only_computes(m: Machine) -> bool:
 
     There it does not matter how the graph is linked, or which of several like objects one is.
     """
-    sources = m.source, m.frame.site.source
-    return m.entered > 0 and not any(map(outline.mentions_training, sources))
+    units = m.source.parsed.tree, m.frame.site.function or m.source.parsed.tree
+    return m.entered > 0 and not any(
+        effects.uses_gradients or "cuda" in effects.calls or _FLAGS & effects.words
+        for effects in map(effects_of, units)
+    )
 
 
 class Passes(Narrowing):

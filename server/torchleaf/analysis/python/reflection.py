@@ -212,5 +212,5 @@ def _anything(call: Call) -> Value:
     scope = m.frame.scope if call.short_name == "exec" else m.frame.scope.module
     for name, value in list(scope.slots.items()):
         if any(isinstance(one, (Tensor, Const)) for one in leaves(value)):
-            forget_name(m, scope, str(name), Reach.ANYTHING)
+            forget_name(m, scope, str(name), "may change", Reach.ANYTHING)
     return m.unknown()

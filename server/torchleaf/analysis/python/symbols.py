@@ -98,7 +98,12 @@ def _get_item(m: Machine, symbol: Unknown, index: Value) -> Value:
     item: Unknown | None = symbol.derived.get(key)
     if item is None:
         item = Unknown(symbol.born if key else m.birth, kind)
-        item.free, item.cut, item.dtype = symbol.free, symbol.cut, symbol.dtype
+        item.free, item.cut, item.dtype, item.why = (
+            symbol.free,
+            symbol.cut,
+            symbol.dtype,
+            symbol.why,
+        )
         if isinstance(index, Const):
             item.name = f"{symbol.name}[{index.value!r}]"
             symbol.derived[key] = item
@@ -175,7 +180,7 @@ def _call_by_name(callee: Unknown, dotted: str, call: Call) -> Value:
         owner = package_name(m, dotted.rpartition(".")[0] or dotted)
         return inert(call, call.short_name, owner if isinstance(owner, Unknown) else None)
     found = m.resolver.installed(dotted)
-    result = unfollowed(callee, call)
+    result = unfollowed(callee, call, "package")
     assert isinstance(result, Unknown)
     return of_type(m, result, found.lineage) if found and found.kind != "instance" else result
 

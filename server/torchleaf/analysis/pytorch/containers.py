@@ -54,7 +54,7 @@ def _register(m: Machine, module: Instance) -> None:
     def taken(value: Value) -> Value:
         if isinstance(value, Tensor) and common(facts_of(m, value)).parameter is False:
             value = parameter(Call(m, [value]))
-        adopt(value)
+        adopt(m, value)
         return value
 
     if isinstance(held, List):

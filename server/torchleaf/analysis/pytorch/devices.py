@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import re
 from typing import Any
 
@@ -120,11 +121,12 @@ def _make_device(call: Call) -> Value:
 @native("torch.device.__eq__")
 def _equal(call: Call) -> Value:
     m, left, right = call.m, call.arg(0), call.arg(1)
+    same = _same(_device(m, left), _device(m, right))
     is_text = isinstance(left, Const) or isinstance(right, Const)
     if is_text and (isinstance(left, Device) or isinstance(right, Device)):
-        return as_value(m, None)  # Never equal in torch, but the device may be a string here.
-    first, second = _device(m, left), _device(m, right)
-    return as_value(m, _same(first, second), assumed=True)
+        # Never equal in torch, but the device may be a string here.
+        same = combine(operator.and_, [same, either(None)], m.path)
+    return as_value(m, same, assumed=True)
 
 
 def _same(first: Device | None, second: Device | None) -> Tree[bool]:

@@ -59,7 +59,7 @@ def give_grad(m: Machine, tensor: Tensor) -> None:
 
 def gradient_for(m: Machine, facts: Facts, has_graph: bool | None) -> Tensor:
     """A new gradient of a tensor."""
-    tensor = Tensor(m.birth, m.time)
+    tensor = m.blank_tensor()
     is_plain = has_graph is False
     tensor.slots[FACTS] = Facts(
         tensor=tensor,

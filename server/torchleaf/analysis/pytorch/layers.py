@@ -83,7 +83,7 @@ def _member(call: Call, module: Instance, member: Member, base: Tree[Facts]) -> 
         return (call.given(key) if isinstance(key, int) else call.given(None, key)) or NONE
     if member.present is False:
         return NONE
-    tensor = Tensor(m.birth, m.time)
+    tensor = m.blank_tensor()
     tensor.adopted, tensor.layer = True, module
 
     def facts(one: Facts) -> Facts:

@@ -47,7 +47,7 @@ Holder: TypeAlias = List | Tuple | Dict | Instance
 def _call(call: Call, module: Instance) -> Value:
     m = call.m
     if m.common_modes.records is not False:
-        module.applied = True
+        m.note("applied", module)
         _check_rebuilt(m, module)
     call = call.rest()
     if _BEFORE in module.slots:

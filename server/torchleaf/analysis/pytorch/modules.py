@@ -125,12 +125,13 @@ def _note_tensor(
     for tensor in leaves(value):
         if isinstance(tensor, Tensor):
             is_plain = _is_plain(m, tensor)
-            tensor.adopted |= not is_plain
+            if not is_plain:
+                m.note("adopted", tensor)
             tensor.home = Home(module, name, m.here) if is_plain else None
 
 
 def _note_child(m: Machine, module: Instance, name: str, value: Value) -> None:
-    adopt(value)
+    adopt(m, value)
     children = module.slots.get(CHILDREN)
     may_be_layer = any(
         (isinstance(one, Instance) and one.is_module) or (isinstance(one, Unknown) and not one.kind)
@@ -211,7 +212,7 @@ def _tensors(call: Call, module: Instance) -> Value:
         assert isinstance(entry.value, Instance)
         if entry.value.cls.node is not None and not entry.value.listed:
             module_built.run(m, entry.value)
-        entry.value.listed = True
+        m.note("listed", entry.value)
     other = None
     if not found.complete or deep is None:
         other = vague_tensor(m, Facts(leaf=True, parameter=True) if are_parameters else Facts())

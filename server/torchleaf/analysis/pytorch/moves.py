@@ -10,7 +10,7 @@ from torchleaf.analysis.core.dispatch import native
 from torchleaf.analysis.core.facts import as_tensor, facts_of
 from torchleaf.analysis.core.joins import blur_facts
 from torchleaf.analysis.core.machine import Machine
-from torchleaf.analysis.core.tensors import CPU, FACTS, Device, Dtype, Facts, Input, Modes, Tensor
+from torchleaf.analysis.core.tensors import CPU, FACTS, Device, Dtype, Facts, Input, Modes
 from torchleaf.analysis.core.values import NONE, Const, Unknown, Value
 from torchleaf.analysis.python.packages import dotted_name
 from torchleaf.analysis.python.truth import known_truth
@@ -188,7 +188,7 @@ def move(m: Machine, source: Value, target: Tree[Destination], name: str) -> Val
     inputs = (Input(facts_of(m, source), frees=False),)
     only_casts = not any(one.moves for one in leaves(target))
     step, place = m.step(name, "cast" if only_casts else "move", inputs), m.here
-    tensor = Tensor(m.birth, m.time)
+    tensor = m.blank_tensor()
 
     def make(facts: Facts, to: Destination, modes: Modes, flow: Flow) -> Tree[Facts]:
         device = settled(m, to.device, modes) if to.moves else facts.device

@@ -88,7 +88,7 @@ def realise(
     if outcome.returns_self:
         m.numbers_tested += len(call.values()) > 1  # With another setting it might not.
         return first
-    main = Tensor(m.birth, m.time)
+    main = m.blank_tensor()
     saved_result = as_tensor(first) if outcome.in_place else main
     inputs: list[Input] = []
     for source in outcome.sources:
@@ -169,7 +169,7 @@ class _Results:
             items = returns.items if returns.exact else (*returns.items, *returns.items[-1:])
             values = [self.build(item) for item in items]
             return Tuple(Items.of(values) if returns.exact else Items.some(values), returns.fields)
-        tensor = tensor or Tensor(m.birth, m.time)
+        tensor = tensor or m.blank_tensor()
         outcome = self.outcome
         if outcome.view is False and outcome.returns_self is False and outcome.in_place is False:
             facts = m.lift(

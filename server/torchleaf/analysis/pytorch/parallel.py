@@ -62,7 +62,7 @@ def _scattered(call: Call, target: Tree[Destination]) -> Call:
 def _wrap(call: Call, wrapper: Instance) -> Value:
     m, module = call.m, call.arg(1, "module")
     initialise(call, wrapper)
-    adopt(module)
+    adopt(m, module)
     m.write(wrapper, "module", module)
     if call.name.startswith(SHARDED):
         escape(m, [module], Reach.ANYTHING)  # Its parameters are flattened, and become views.

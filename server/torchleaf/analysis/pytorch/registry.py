@@ -106,7 +106,7 @@ def _members(module: Instance, found: Contents) -> list[tuple[str | None, Value,
     return members
 
 
-def adopt(value: Value) -> None:
+def adopt(m: Machine, value: Value) -> None:
     for option in leaves(value):
         if isinstance(option, (Tensor, Instance)):
-            option.adopted = True
+            m.note("adopted", option)

@@ -20,7 +20,7 @@ from torchleaf.analysis.pytorch.registry import contents
 def _state_dict(call: Call, module: Instance) -> Value:
     """Its values are detached. Buffers, and shared tensors' other names, are left unknown."""
     m, found = call.m, contents(call.m, module)
-    module.listed = True
+    call.m.note("listed", module)
     owners = [entry.value for entry in found.modules if isinstance(entry.value, Instance)]
     is_plain = not any("state_dict" in cls.slots for one in owners[1:] for cls in one.cls.lineage)
     if len(call.values()) > 1 or call.more_keywords or not is_plain or not found.complete:

@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
+from typing import NamedTuple
 
-from torchleaf.analysis.core.choices import Choice, Tree, combine
+from torchleaf.analysis import limits
+from torchleaf.analysis.core.choices import Choice, Tree, combine, leaves
+from torchleaf.analysis.core.entries import Entry
 from torchleaf.analysis.core.events import GradState
 from torchleaf.analysis.core.facts import may_be_tensor
 from torchleaf.analysis.core.machine import Machine
-from torchleaf.analysis.core.places import Node
+from torchleaf.analysis.core.places import Node, Place, Site
 from torchleaf.analysis.core.snapshots import Snapshot
 from torchleaf.analysis.core.tensors import UNKNOWN_FACTS, UNKNOWN_GRAD, Tensor
+from torchleaf.analysis.core.unknowns import Why
 from torchleaf.analysis.core.values import Unknown, Value
 from torchleaf.analysis.pytorch.gradients import grad_state
 
@@ -23,12 +27,26 @@ _Kept = Seen | GradState | None
 """A state that is the same on all paths needs no snapshot."""
 
 
+class Record(NamedTuple):
+    entry: Entry
+    site: Site
+    remoteness: int
+    """0 in a run that the program makes, 1 in a glance, and more in leftover code."""
+    value: Value
+    kept: _Kept
+
+    @property
+    def seen(self) -> Seen:
+        return self.kept if isinstance(self.kept, Snapshot) else Snapshot(self.kept, {})
+
+
 class Observations:
     def __init__(self, m: Machine) -> None:
         self._m = m
-        self._reached: dict[Node, list[_Kept]] = {}
-        self._unreached: dict[Node, list[_Kept]] = {}
+        self.records: dict[Node, list[Record]] = {}
         self._tensors: set[Node] = set()
+        self._origins: dict[Value, Place] = {}
+        """Where each unknown value that does not say why was first seen."""
 
     def add(self, node: Node, value: Value) -> None:
         if type(node) is ast.Constant:
@@ -42,11 +60,16 @@ class Observations:
             kept = self._snapshot(value)
         elif type(value) is Unknown:
             kept = _ANYTHING if _is_open(value) else None
+            if kept and value.why is None and value not in self._origins:
+                self._origins[value] = Place(node, m.frame.site)
         elif type(value) is Choice and any(map(_is_open, value.leaves)):
             kept = _ANYTHING
-        seen = (self._reached if m.reached else self._unreached).setdefault(node, [])
-        if not seen or seen[-1] is not kept:
-            seen.append(kept)
+        site, records = m.frame.site, self.records.setdefault(node, [])
+        remoteness = (not m.reached) + 2 * (m.entry.kind == "leftover")
+        last = records[-1] if records else None
+        is_repeat = last and last.kept is kept and last.remoteness == remoteness
+        if not (last and is_repeat and (last.site is site or (not kept and last.entry is m.entry))):
+            records.append(Record(m.entry, site, remoteness, value, kept))
 
     def _snapshot(self, value: Value) -> _Kept:
         m = self._m
@@ -60,10 +83,37 @@ class Observations:
             return grad_state(self._m, value)
         return None
 
-    def of(self, node: Node) -> list[Seen]:
+    def nearest(self, node: Node) -> list[Record]:
         """A branch that never runs counts only where no other context has seen the node."""
-        seen = self._reached.get(node) or self._unreached.get(node, [])
-        return [one if isinstance(one, Snapshot) else Snapshot(one, {}) for one in seen]
+        records = self.records.get(node, [])
+        least = min((record.remoteness for record in records), default=0)
+        return [record for record in records if record.remoteness == least]
+
+    def of(self, node: Node) -> list[Seen]:
+        return [record.seen for record in self.nearest(node)]
+
+    def why(self, node: Node, record: Record) -> Why:
+        """What the nearest unknown value behind this one says of itself."""
+        pending, last = [record.value], Place(node, record.site)
+        for value in pending:
+            for option in leaves(value):
+                if why := getattr(option, "why", None):
+                    found: Why = why
+                    return found
+                made = option.place if type(option) is Tensor else None
+                made = self._origins.get(option) if type(option) is Unknown else made
+                if made := made and made.seen_from(self._m.source):
+                    last, more = made, self._unknowns_in(made)
+                    pending += [other for other in more if other not in pending]
+            del pending[limits.LONGEST_TRAIL :]
+        return Why("untracked", last)
+
+    def _unknowns_in(self, place: Place) -> Iterator[Value]:
+        for node in ast.walk(place.node):
+            for record in self.records.get(node, ()) if isinstance(node, ast.expr) else ():
+                states = record.seen.values() if record.site is place.site else []
+                if any(state and state.facts.requires_grad is None for state in states):
+                    yield record.value
 
     def is_tensor(self, node: Node) -> bool:
         """Whether it is known to be a tensor in some context."""

@@ -9,7 +9,7 @@ from collections.abc import Generator
 from contextlib import ExitStack, closing
 
 from torchleaf.cli.checking.checker import Checker, Job
-from torchleaf.cli.checking.diagnostics import Outcome
+from torchleaf.cli.checking.outcomes import Outcome
 from torchleaf.cli.console import Console
 
 # Starting a worker takes about as long as checking this many files.

@@ -4,27 +4,22 @@ from __future__ import annotations
 
 import gc
 import os
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from torchleaf.check.report import Report, examine, used_comments
-from torchleaf.cli.checking.diagnostics import (
-    Diagnostic,
-    Mark,
-    Offer,
-    Outcome,
-    Replacement,
-    Rewrite,
-    mark_of,
-)
+from torchleaf.analysis.results import Finding, Offer, detached
+from torchleaf.check.report import Report, configured, examine
+from torchleaf.check.settling import gaps_of
+from torchleaf.cli.checking.outcomes import Outcome, Rewrite
 from torchleaf.cli.errors import trouble_of
-from torchleaf.fixes.fix import Fix
+from torchleaf.cli.positions import format_place
 from torchleaf.project.disk import canonical, is_inside, real_path
 from torchleaf.project.files import SourceFile, read_bytes, read_file
 from torchleaf.project.settings import SEVERITIES, SettingsLoader
 from torchleaf.project.workspace import Workspace
 from torchleaf.rules.base.catalogue import all_rules
-from torchleaf.rules.base.finding import Finding
-from torchleaf.source.text import Source, Span
+from torchleaf.rules.base.wording import say
+from torchleaf.source.text import Source
 from torchleaf.views.actions import fix_all, fixes_for_each
 
 
@@ -39,6 +34,10 @@ class Job(NamedTuple):
     unsafe_fixes: bool
     piped: bytes | None = None
     """The content of the only path, if it came from standard input."""
+    show_unknown: bool = False
+
+    def shows(self, finding: Finding) -> bool:
+        return SEVERITIES.index(finding.weight) <= SEVERITIES.index(self.min_severity)
 
 
 class Checker:
@@ -69,15 +68,21 @@ class Checker:
         resolver = self._workspace.resolver(source, settings.python)
         report = examine(source, settings, resolver, visible=self._is_checked)
         outcome.skipped = source.describe_skipped()
-        outcome.used_comments = {self._mark(span).extent for span in used_comments(report)}
-        pairs = [(one, seen) for one in report.findings if (seen := self._describe(report, one))]
-        outcome.diagnostics = [diagnostic for _, diagnostic in pairs]
-        outcome.checked = True
+        gaps = gaps_of(report.judged.results)
+        outcome.unfollowed = len(gaps)
+        outcome.unknown = [
+            f"{format_place(outcome.path, gap.span.position)}: not followed: {say(gap.why, source)}"
+            for gap in gaps
+            if self._job.show_unknown
+        ]
+        summary = report.summary._replace(findings=list(self._configured(report.findings)))
+        outcome.summary, outcome.checked = detached(summary, self._as_spelt), True
         # The findings are in the outcome by now, so a fix that fails does not lose them.
         if file and self._job.fix:
             outcome.rewrite = _rewrite(file, report, self._job.unsafe_fixes)
         if self._job.list_fixes and outcome.rewrite is None:
-            outcome.diagnostics = _with_fixes(report, pairs)
+            summary = summary._replace(findings=self._with_fixes(report, summary.findings))
+            outcome.summary = detached(summary, self._as_spelt)
 
     def _read(self, path: str) -> SourceFile | None:
         """None if the workspace's copy will do, which an import may have parsed already."""
@@ -93,29 +98,25 @@ class Checker:
         nearby = os.path.relpath(source.path) if is_inside(source.path, here) else source.path
         return self._spellings.get(real, nearby)
 
-    def _mark(self, span: Span, message: str = "") -> Mark:
-        return mark_of(self._spelling(span.source), span, message)
+    def _as_spelt(self, source: Source) -> Source:
+        copy = source.edited(())
+        copy.path = self._spelling(source)
+        return copy
 
-    def _describe(self, report: Report, finding: Finding) -> Diagnostic | None:
-        """None if the settings of the file that it lies in leave it out."""
-        mark = self._mark(finding.span, finding.label)
-        settings = self._settings.for_file(mark.path)
-        if not settings.enabled(finding.rule):
-            return None
-        severity = settings.severity_of(finding.rule, finding.severity)
-        # A hint that was asked for by name counts as much as a warning.
-        weight = "warning" if severity == "hint" and settings.selected(finding.rule) else severity
-        is_own = finding.span.source is report.source
-        return Diagnostic(
-            finding.rule,
-            severity,
-            finding.message,
-            mark,
-            tuple(self._mark(*related) for related in finding.related),
-            finding.notes,
-            shown=SEVERITIES.index(weight) <= SEVERITIES.index(self._job.min_severity),
-            may_fix=is_own and weight != "hint" and bool(finding.cures),
-        )
+    def _configured(self, findings: list[Finding]) -> Iterator[Finding]:
+        """The settings of the file that a finding lies in have the last word."""
+        for finding in findings:
+            settings = self._settings.for_file(self._spelling(finding.span.source))
+            if settings.enabled(finding.rule):
+                yield configured(finding, settings)
+
+    def _with_fixes(self, report: Report, findings: Sequence[Finding]) -> list[Finding]:
+        wanted = [finding for finding in findings if finding.is_own and self._job.shows(finding)]
+        offers = {
+            finding: tuple(Offer(fix.title, fix.safe, fix.preview, fix.edits) for fix in fixes)
+            for finding, fixes in zip(wanted, fixes_for_each(report, wanted), strict=True)
+        }
+        return [finding._replace(fixes=offers.get(finding, ())) for finding in findings]
 
 
 def _rewrite(file: SourceFile, report: Report, unsafe: bool) -> Rewrite | None:
@@ -125,22 +126,3 @@ def _rewrite(file: SourceFile, report: Report, unsafe: bool) -> Rewrite | None:
     # New versions carry no syntax tree, which would be slow to send and to keep.
     old, new = file.source.edited(()), fixed.report.source.edited(())
     return Rewrite(file._replace(source=old), new, fixed.count)
-
-
-def _with_fixes(report: Report, pairs: list[tuple[Finding, Diagnostic]]) -> list[Diagnostic]:
-    wanted = {
-        number: finding
-        for number, (finding, diagnostic) in enumerate(pairs)
-        if diagnostic.shown and finding.span.source is report.source
-    }
-    fixes = dict(zip(wanted, fixes_for_each(report, list(wanted.values())), strict=True))
-    return [
-        diagnostic._replace(fixes=tuple(map(_offer, fixes.get(number, ()))))
-        for number, (_, diagnostic) in enumerate(pairs)
-    ]
-
-
-def _offer(fix: Fix) -> Offer:
-    at = fix.source.position
-    edits = tuple(Replacement(at(start), at(end), text) for start, end, text in sorted(fix.edits))
-    return Offer(fix.title, fix.safe, fix.preview, edits)

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from collections import Counter
 
+from torchleaf.analysis.results import SEVERITIES, Finding
 from torchleaf.cli.checking.checker import Job
-from torchleaf.cli.checking.diagnostics import Diagnostic, Outcome
+from torchleaf.cli.checking.outcomes import Outcome
 from torchleaf.cli.console import count
-from torchleaf.project.settings import SEVERITIES
 
 
-def summarise(job: Job, outcomes: list[Outcome], diagnostics: list[Diagnostic]) -> list[str]:
-    shown = [one for one in diagnostics if one.shown]
-    hidden = [one for one in diagnostics if not one.shown]
+def summarise(job: Job, outcomes: list[Outcome], findings: list[Finding]) -> list[str]:
+    shown = [one for one in findings if job.shows(one)]
+    hidden = [one for one in findings if not job.shows(one)]
     checked = sum(outcome.checked for outcome in outcomes)
     lines = []
     if checked:
@@ -27,6 +27,12 @@ def summarise(job: Job, outcomes: list[Outcome], diagnostics: list[Diagnostic]) 
         least = max((one.severity for one in hidden), key=SEVERITIES.index)
         them = "it" if len(hidden) == 1 else "them"
         lines.append(f"{_tally(hidden)} not shown; `--min-severity {least}` shows {them}.")
+    if unfollowed := sum(outcome.unfollowed for outcome in outcomes):
+        was, them = ("was", "it") if unfollowed == 1 else ("were", "them")
+        way = "" if job.show_unknown else f"; `--show-unknown` lists {them}"
+        lines.append(f"{count(unfollowed, 'call')} {was} not followed, and may hide mistakes{way}.")
+    elif checked and not any(outcome.skipped for outcome in outcomes):
+        lines.append("Every call was followed.")
     return lines
 
 
@@ -35,13 +41,13 @@ def describe_fixed(verb: str, counts: list[int]) -> str:
     return f"{verb} {count(sum(counts), 'finding')} in {count(len(counts), 'file')}."
 
 
-def _tally(diagnostics: list[Diagnostic]) -> str:
-    numbers = Counter(one.severity for one in diagnostics)
+def _tally(findings: list[Finding]) -> str:
+    numbers = Counter(one.severity for one in findings)
     parts = [count(numbers[severity], severity) for severity in SEVERITIES if numbers[severity]]
     return " and ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]]))
 
 
-def _fixable(job: Job, candidates: list[Diagnostic]) -> list[str]:
+def _fixable(job: Job, candidates: list[Finding]) -> list[str]:
     if not job.list_fixes:
         # The fixes were not worked out, so some of these may turn out to have none.
         line = f"{len(candidates):,} may be fixable; `--diff --unsafe-fixes` shows how."

@@ -18,7 +18,7 @@ from queue import SimpleQueue
 import torchleaf
 from torchleaf.children import Child
 from torchleaf.cli.checking.checker import Checker, Job
-from torchleaf.cli.checking.diagnostics import Outcome
+from torchleaf.cli.checking.outcomes import Outcome
 from torchleaf.cli.errors import Trouble, trouble_of
 from torchleaf.lsp.collector import take_over
 

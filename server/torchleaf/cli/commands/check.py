@@ -7,12 +7,13 @@ import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from importlib import import_module
 
+from torchleaf.analysis.results import Finding
+from torchleaf.check.merging import claims, merge
 from torchleaf.cli import formats
 from torchleaf.cli.checking.batch import available_cores, check_all
 from torchleaf.cli.checking.checker import Job
-from torchleaf.cli.checking.diagnostics import Outcome
 from torchleaf.cli.checking.inputs import find_files
-from torchleaf.cli.checking.merge import merge
+from torchleaf.cli.checking.outcomes import Outcome
 from torchleaf.cli.checking.summary import describe_fixed, summarise
 from torchleaf.cli.console import Console
 from torchleaf.cli.errors import Trouble, trouble_of
@@ -43,15 +44,28 @@ def run(parser: ArgumentParser, arguments: list[str]) -> int:
                 # A fix in one file may cure a finding in another.
                 outcomes = check_all(job, options.jobs)
                 troubles += [outcome.trouble for outcome in outcomes if outcome.trouble]
-        diagnostics = merge(outcomes)
-        shown = [one for one in diagnostics if one.shown]
+        findings = _merged(job, outcomes)
+        shown = [one for one in findings if job.shows(one)]
         # With piped text to fix, standard output holds the program.
         console = Console(sys.stderr if options.fix and job.piped is not None else sys.stdout)
         import_module(f"{formats.__name__}.{options.output_format}").write(shown, console)
-        closing_lines += summarise(job, outcomes, diagnostics)
+        # A format for programs has no room for them.
+        listing = console if options.output_format in formats.FOR_PEOPLE else Console(sys.stderr)
+        listing.print(*(listing.plain(line) for outcome in outcomes for line in outcome.unknown))
+        closing_lines += summarise(job, outcomes, findings)
         failed = any(one.severity != "hint" for one in shown)
     _close(outcomes, troubles, closing_lines)
     return 2 if troubles else int(failed)
+
+
+def _merged(job: Job, outcomes: list[Outcome]) -> list[Finding]:
+    """One for each mistake, in the order of the files and by position within each."""
+    order = {outcome.path: index for index, outcome in enumerate(outcomes)}
+    found = merge(claims({outcome.path: outcome.summary for outcome in outcomes}), job.shows)
+    return sorted(
+        (finding for _, finding in found),
+        key=lambda finding: (order[finding.span.source.path], finding.span.start, finding.rule),
+    )
 
 
 def _parse(parser: ArgumentParser, arguments: list[str]) -> Namespace:
@@ -64,6 +78,7 @@ def _parse(parser: ArgumentParser, arguments: list[str]) -> Namespace:
     add("--fix", action="store_true", help="apply each finding's first safe fix")
     add("--unsafe-fixes", action="store_true", help="with --fix or --diff: unsafe ones too")
     add("--diff", action="store_true", help="print what --fix would change, and write nothing")
+    add("--show-unknown", action="store_true", help="also list the calls that were not followed")
     add("--force-exclude", action="store_true", help="apply `exclude` to named files too")
     add("--stdin-filename", metavar="PATH", help="read standard input as if it were this file")
     add_python(parser)
@@ -114,6 +129,7 @@ def _plan(options: Namespace, troubles: list[Trouble]) -> Job:
         fix=options.fix or options.diff,
         unsafe_fixes=options.unsafe_fixes,
         piped=piped,
+        show_unknown=options.show_unknown,
     )
 
 
@@ -151,7 +167,7 @@ def _show_diff(
             troubles.append(trouble_of(error, path))
     if fixed:
         return [describe_fixed("Would fix", fixed)], True
-    if job.unsafe_fixes or not any(one.may_fix for one in merge(outcomes)):
+    if job.unsafe_fixes or not any(one.may_fix for one in _merged(job, outcomes)):
         return ["Nothing would change."], False
     return ["Nothing would change; `--unsafe-fixes` may fix more."], False
 

@@ -60,6 +60,7 @@ def _as_json(explanation: Explanation) -> dict[str, object]:
         "device": explanation.device,
         "dtype": explanation.dtype,
         "reason": explanation.reason,
+        "contexts": [context._asdict() for context in explanation.contexts],
     }
 
 
@@ -69,6 +70,7 @@ def _as_text(explanation: Explanation, path: str, console: Console) -> str:
     lines = [f"{console.paint(f'{place}:', 'frame')} {verdict}"]
     for reason in explanation.reasons:
         lines += [f"  {line}" for line in wrap(console.plain(reason), console.columns, 2)]
+    lines += [f"  - {console.plain(line)}" for line in explanation.context_lines]
     if explanation.details:
         lines.append(f"  {console.paint(console.plain(explanation.details), 'faint')}")
     return "\n".join(lines)

@@ -1,11 +1,12 @@
 """One line a finding."""
 
-from torchleaf.cli.checking.diagnostics import Diagnostic
+from torchleaf.analysis.results import Finding
 from torchleaf.cli.console import Console
+from torchleaf.cli.formats.marks import marks_of
 
 
-def write(diagnostics: list[Diagnostic], console: Console) -> None:
-    for one in diagnostics:
-        place = console.paint(console.plain(one.mark.place), "strong")
+def write(findings: list[Finding], console: Console) -> None:
+    for one in findings:
+        place = console.paint(console.plain(marks_of(one)[0].place), "strong")
         kind = console.paint(f"{one.severity}[{one.rule}]", one.severity)
         console.print(f"{place}: {kind}: {console.plain(one.message)}")

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from difflib import diff_bytes, unified_diff
 from io import BytesIO
 
-from torchleaf.cli.checking.diagnostics import Rewrite
+from torchleaf.cli.checking.outcomes import Rewrite
 from torchleaf.cli.console import Console
 from torchleaf.source.notebook import Notebook
 

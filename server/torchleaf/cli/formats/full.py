@@ -4,28 +4,29 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from torchleaf.cli.checking.diagnostics import Diagnostic, Mark
+from torchleaf.analysis.results import Finding
 from torchleaf.cli.console import Console
 from torchleaf.cli.formats.annotation import Underline, annotate
+from torchleaf.cli.formats.marks import Mark, marks_of
 from torchleaf.cli.wrapping import wrap
 
 _DEEPEST_INDENT = 8
 
 
-def write(diagnostics: list[Diagnostic], console: Console) -> None:
-    for one in diagnostics:
+def write(findings: list[Finding], console: Console) -> None:
+    for one in findings:
         console.print(*_Block(one, console).lines(), "")
 
 
 class _Block:
-    def __init__(self, diagnostic: Diagnostic, console: Console) -> None:
-        self.diagnostic = diagnostic
+    def __init__(self, finding: Finding, console: Console) -> None:
+        self.finding = finding
         self.console = console
-        self.marks = (diagnostic.mark, *diagnostic.related)
+        self.marks = marks_of(finding)
         self.margin = " " * len(str(max(number for mark in self.marks for number in mark.lines)))
 
     def lines(self) -> Iterator[str]:
-        one, paint = self.diagnostic, self.console.paint
+        one, paint = self.finding, self.console.paint
         kind = f"{one.severity}[{one.rule}]"
         # The message stays on one line, to be searched for and copied.
         yield paint(kind, one.severity) + paint(f": {self.console.plain(one.message)}", "strong")
@@ -64,12 +65,12 @@ class _Block:
         start = mark.start.column - 1 if number == mark.start.line else _indent(text)
         end = mark.end.column - 1 if number == mark.end.line else len(text.rstrip())
         is_last = number == max(mark.lines)
-        is_primary = mark is self.diagnostic.mark
+        is_primary = mark is self.marks[0]
         return Underline(
             start,
             max(end, start + 1) if is_last else end,
             "^" if is_primary else "-",
-            self.diagnostic.severity if is_primary else "frame",
+            self.finding.severity if is_primary else "frame",
             self.console.plain(mark.message) if is_last else "",
         )
 

@@ -2,8 +2,9 @@
 
 import os
 
-from torchleaf.cli.checking.diagnostics import Diagnostic, Mark
+from torchleaf.analysis.results import Finding
 from torchleaf.cli.console import Console
+from torchleaf.cli.formats.marks import Mark, marks_of
 from torchleaf.project.disk import canonical, is_inside, real_path
 
 _COMMANDS = {"error": "error", "warning": "warning", "hint": "notice"}
@@ -11,16 +12,17 @@ _IN_MESSAGE = str.maketrans({"%": "%25", "\r": "%0D", "\n": "%0A"})
 _IN_PROPERTY = _IN_MESSAGE | str.maketrans({":": "%3A", ",": "%2C"})
 
 
-def write(diagnostics: list[Diagnostic], console: Console) -> None:
-    for one in diagnostics:
-        properties = {"title": f"torchleaf ({one.rule})", **_location(one.mark)}
+def write(findings: list[Finding], console: Console) -> None:
+    for one in findings:
+        marks = marks_of(one)
+        properties = {"title": f"torchleaf ({one.rule})", **_location(marks[0])}
         listed = ",".join(
             f"{name}={console.plain(str(value).translate(_IN_PROPERTY))}"
             for name, value in properties.items()
         )
         lines = [
-            f"{one.mark.place}: {one.message}",
-            *(f"{mark.place}: {mark.message}" for mark in (one.mark, *one.related) if mark.message),
+            f"{marks[0].place}: {one.message}",
+            *(f"{mark.place}: {mark.message}" for mark in marks if mark.message),
             *(f"note: {note}" for note in one.notes),
         ]
         message = "\n".join(map(console.plain, lines)).translate(_IN_MESSAGE)

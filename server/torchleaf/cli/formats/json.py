@@ -2,26 +2,28 @@
 
 import json
 
-from torchleaf.cli.checking.diagnostics import Diagnostic, Mark
+from torchleaf.analysis.results import Finding
 from torchleaf.cli.console import Console
+from torchleaf.cli.formats.marks import Mark, marks_of
 
 
-def write(diagnostics: list[Diagnostic], console: Console) -> None:
+def write(findings: list[Finding], console: Console) -> None:
     # All but printable ASCII is escaped, so it suits any terminal and any encoding.
-    console.print(json.dumps([_finding(one) for one in diagnostics], indent=2))
+    console.print(json.dumps([_finding(one) for one in findings], indent=2))
 
 
-def _finding(one: Diagnostic) -> dict[str, object]:
+def _finding(one: Finding) -> dict[str, object]:
+    at, *related = marks_of(one)
     return {
-        **_start(one.mark),
-        "end_line": one.mark.end.line,
-        "end_column": one.mark.end.column,
+        **_start(at),
+        "end_line": at.end.line,
+        "end_column": at.end.column,
         "rule": one.rule,
         "severity": one.severity,
         "message": one.message,
-        "label": one.mark.message,
+        "label": at.message,
         "notes": one.notes,
-        "related": [{**_start(mark), "message": mark.message} for mark in one.related],
+        "related": [{**_start(mark), "message": mark.message} for mark in related],
         "fixes": [{"title": fix.title, "safe": fix.safe} for fix in one.fixes],
     }
 

@@ -6,12 +6,13 @@ from pathlib import Path
 from urllib.parse import quote
 
 from torchleaf import __version__
-from torchleaf.cli.checking.diagnostics import Diagnostic, Mark, Offer
+from torchleaf.analysis.results import Finding, Offer
 from torchleaf.cli.console import Console
+from torchleaf.cli.formats.marks import Mark, marks_of
 from torchleaf.project.disk import is_inside
 from torchleaf.rules.base.catalogue import all_rules
 from torchleaf.rules.base.rule import Rule
-from torchleaf.source.text import Position
+from torchleaf.source.text import Position, Source
 
 _SCHEMA = (
     "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
@@ -20,13 +21,13 @@ _LEVELS = {"error": "error", "warning": "warning", "hint": "note"}
 _Object = dict[str, object]
 
 
-def write(diagnostics: list[Diagnostic], console: Console) -> None:
+def write(findings: list[Finding], console: Console) -> None:
     rules = [_rule(rule) for rule in all_rules().values()]
     run = {
         "tool": {"driver": {"name": "torchleaf", "version": __version__, "rules": rules}},
         "columnKind": "unicodeCodePoints",
         "newlineSequences": ["\r\n", "\n", "\r"],
-        "results": [_result(one) for one in diagnostics],
+        "results": [_result(one) for one in findings],
     }
     console.print(json.dumps({"$schema": _SCHEMA, "version": "2.1.0", "runs": [run]}, indent=2))
 
@@ -42,16 +43,17 @@ def _rule(rule: Rule) -> _Object:
     }
 
 
-def _result(one: Diagnostic) -> _Object:
-    is_notebook = one.mark.start.cell is not None
+def _result(one: Finding) -> _Object:
+    at, *related = marks_of(one)
+    is_notebook = at.start.cell is not None
     return {
         "ruleId": one.rule,
         "ruleIndex": list(all_rules()).index(one.rule),
         "level": _LEVELS[one.severity],
-        "message": _message("\n".join([_in_cell(one.mark, one.message), *one.notes])),
-        "locations": [_location(one.mark)],
-        "relatedLocations": [{"id": n, **_location(mark)} for n, mark in enumerate(one.related, 1)],
-        "fixes": [] if is_notebook else [_fix(one.mark.path, fix) for fix in one.fixes],
+        "message": _message("\n".join([_in_cell(at, one.message), *one.notes])),
+        "locations": [_location(at)],
+        "relatedLocations": [{"id": n, **_location(mark)} for n, mark in enumerate(related, 1)],
+        "fixes": [] if is_notebook else [_fix(one.span.source, fix) for fix in one.fixes],
     }
 
 
@@ -71,10 +73,11 @@ def _in_cell(mark: Mark, text: str) -> str:
     return text if cell is None else f"cell {cell}, line {line}: {text}".removesuffix(": ")
 
 
-def _fix(path: str, fix: Offer) -> _Object:
+def _fix(source: Source, fix: Offer) -> _Object:
+    path, at = source.path, source.position
     replacements = [
-        {"deletedRegion": _region(start, end), "insertedContent": {"text": text}}
-        for start, end, text in fix.replacements
+        {"deletedRegion": _region(at(start), at(end)), "insertedContent": {"text": text}}
+        for start, end, text in sorted(fix.edits)
     ]
     return {
         "description": _message(fix.title),

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator
-from dataclasses import replace
 from functools import partial
 from itertools import count
 from typing import NamedTuple
@@ -11,17 +10,17 @@ from typing import NamedTuple
 from lsprotocol import types
 from pygls.exceptions import JsonRpcInvalidParams
 
+from torchleaf.analysis.results import SEVERITIES, Finding
+from torchleaf.check.merging import merge, mistake_of
 from torchleaf.check.report import Report
 from torchleaf.fixes.fix import Fix
 from torchleaf.lsp.analyst import Analyst
 from torchleaf.lsp.edits import workspace_edit
 from torchleaf.lsp.features import fix_all, probe
-from torchleaf.lsp.findings import Found, diagnostic, merge, mistake_of
+from torchleaf.lsp.findings import Found, diagnostic
 from torchleaf.lsp.session import Session
 from torchleaf.lsp.snapshot import Snapshot
-from torchleaf.lsp.summary import places, where
 from torchleaf.lsp.worker import Priority
-from torchleaf.rules.base.finding import SEVERITIES, Finding
 from torchleaf.source.text import Span
 from torchleaf.views.actions import fixes_for, ignore_fix
 
@@ -75,11 +74,10 @@ def _quick_fixes(session: Session, snapshot: Snapshot, span: Span) -> list[_Offe
     found = _findings_at(analyst, snapshot, span)
     shown: dict[Hashable, list[types.Diagnostic]] = {}
     ignores: dict[Hashable, _Offer] = {}
-    for merged in merge(analyst, found):
-        origin, finding = merged.finding
+    for origin, finding in merge(found):
         home = analyst.home(finding.span, origin)
         if home is snapshot:
-            shown.setdefault(mistake_of(finding), [diagnostic(analyst, merged)[1]])
+            shown.setdefault(mistake_of(finding), [diagnostic(analyst, origin, finding)[1]])
         if home and (fix := ignore_fix(finding)):
             offer = _offer(session, home, fix, shown.get(mistake_of(finding)))
             ignores.setdefault((home, fix.edits), offer)
@@ -100,7 +98,7 @@ def _findings_at(analyst: Analyst, snapshot: Snapshot, span: Span) -> list[Found
     here = {
         mistake_of(finding): analyst.home(finding.span, origin)
         for origin, finding in known
-        for place in places(finding)
+        for place in finding.places
         if place.start <= span.end and span.start <= place.end
         if analyst.home(place, origin) is snapshot
     }
@@ -119,19 +117,19 @@ def _verified(session: Session, origin: Snapshot, wanted: Finding) -> Iterator[F
         session.worker.give_way()
         analyst.collector.before_work()
         report = analyst.report(origin)
-        finding = _with_cures(report, wanted) if report else None
-        if report is None or finding is None or index >= len(finding.cures):
+        finding = _live(report, wanted) if report else None
+        if report is None or finding is None or index >= len(report.cures_of(finding)):
             return
-        check = partial(fixes_for, report, replace(finding, cures=(finding.cures[index],)))
+        check = partial(fixes_for, report, finding, report.cures_of(finding)[index])
         fixes: list[Fix] = []
         with analyst.contained(origin):
             # Every move of the cursor cancels one request and sends another, which goes on here.
-            fixes = analyst.derived(origin, (finding.rule, where(finding.span), index), check)
+            fixes = analyst.derived(origin, (finding.rule, finding.span.key, index), check)
         yield from fixes
 
 
-def _with_cures(report: Report, wanted: Finding) -> Finding | None:
-    same = (one for one in report.findings if where(one.span) == where(wanted.span))
+def _live(report: Report, wanted: Finding) -> Finding | None:
+    same = (one for one in report.findings if one.span.key == wanted.span.key)
     return next((one for one in same if one.rule == wanted.rule), None)
 
 

@@ -7,12 +7,10 @@ from dataclasses import replace
 from lsprotocol import types
 from pygls.exceptions import JsonRpcException, JsonRpcInvalidParams
 
-from torchleaf.check.report import Report
 from torchleaf.lsp.edits import edits_between, workspace_edit
 from torchleaf.lsp.session import Session
 from torchleaf.lsp.snapshot import Snapshot
 from torchleaf.lsp.worker import Priority
-from torchleaf.rules.base.finding import Finding
 from torchleaf.source.text import Edit
 from torchleaf.views.actions import fix_all
 
@@ -35,7 +33,9 @@ def for_later(session: Session, snapshot: Snapshot, uri: str) -> types.CodeActio
     if "edit" not in lazy or not session.capability("text_document.code_action.data_support"):
         return None
     report = session.analyst.report(snapshot)
-    if report is None or not any(_may_be_fixed(report, one) for one in report.findings):
+    if report is None or not any(
+        finding.has_cure and finding.weight != "hint" for finding in report.findings
+    ):
         return None
     kind = _NOTEBOOK if snapshot.is_notebook else _PART
     return types.CodeAction(_TITLE, kind, data={"uri": uri, "serial": snapshot.serial})
@@ -57,11 +57,6 @@ async def resolve(session: Session, action: types.CodeAction) -> types.CodeActio
         if session.documents.is_current(snapshot):
             return action
     raise JsonRpcException("the document has changed", types.LSPErrorCodes.ContentModified.value)
-
-
-def _may_be_fixed(report: Report, finding: Finding) -> bool:
-    is_wanted = finding.severity != "hint" or report.settings.selected(finding.rule)
-    return is_wanted and any(cure.place.site.source is report.source for cure in finding.cures)
 
 
 def _edits(session: Session, snapshot: Snapshot, uri: str, kind: str) -> list[Edit]:

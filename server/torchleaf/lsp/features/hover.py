@@ -39,5 +39,6 @@ def _content(session: Session, explanation: Explanation | None, probed: str) -> 
     if kind not in formats:
         kind = types.MarkupKind.PlainText
         if explanation is not None:
-            parts = [explanation.verdict, " ".join(explanation.reasons), explanation.details]
+            reasons, contexts = " ".join(explanation.reasons), "\n".join(explanation.context_lines)
+            parts = [explanation.verdict, reasons, contexts, explanation.details]
     return types.MarkupContent(kind, "\n\n".join(filter(None, [*parts, probed])))

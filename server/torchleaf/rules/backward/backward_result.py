@@ -3,7 +3,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from torchleaf.analysis.core.events import Backward
-from torchleaf.rules.base.finding import Label, Mistake, Severity
+from torchleaf.analysis.results import Severity
+from torchleaf.rules.base.finding import Label, Mistake
 from torchleaf.rules.base.rule import Evidence, Rule, certainty
 from torchleaf.rules.base.wording import quoted
 

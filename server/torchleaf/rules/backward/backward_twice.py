@@ -56,13 +56,14 @@ one network judges a tensor twice, as in a GAN, the first call is given it detac
 
 
 def check(evidence: Evidence) -> Iterator[Mistake]:
-    backwards = evidence.of(Backward)
-    for event in backwards:
+    for event in evidence.of(Backward):
         hits = (stale.mark.find(lambda mark: isinstance(mark, Mark)) for stale in event.freed)
         hit = next(filter(None, hits), None)
         if hit is None or not isinstance(first := hit.value, Mark):
             continue
-        earlier = backwards[bisect_left(backwards, first.time, key=lambda one: one.time)]
+        backwards = evidence.so_far(Backward)
+        at = bisect_left(backwards, first.time, key=lambda one: one.time)
+        earlier = backwards[min(at, len(backwards) - 1)]
         old = [
             facts
             for facts in upstream(event.loss.values()[0])

@@ -110,7 +110,7 @@ def check(evidence: Evidence) -> Iterator[Mistake]:
 
 def _asked_instead(evidence: Evidence, read: GradRead, state: GradState) -> Backward | None:
     """An `autograd.grad` for this tensor, since `.grad` was last cleared."""
-    for event in evidence.of(Backward):
+    for event in evidence.so_far(Backward):
         wanted = (facts.tensor for one in event.wanted for facts in one.values())
         if state.grad.time < event.time < read.time and state.facts.tensor in wanted:
             return event

@@ -2,6 +2,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
+from dataclasses import replace
 
 from torchleaf.analysis.core.events import (
     Backward,
@@ -13,9 +14,11 @@ from torchleaf.analysis.core.events import (
 from torchleaf.analysis.core.facts import common
 from torchleaf.analysis.core.places import Place
 from torchleaf.analysis.core.tensors import Cut
+from torchleaf.analysis.results import Severity
 from torchleaf.rules.base.cures import Cure, KeepGraph, Stack, UseNoGrad
 from torchleaf.rules.base.cuts import blocking, cut_terms
-from torchleaf.rules.base.finding import Label, Mistake, Severity
+from torchleaf.rules.base.finding import Label, Mistake
+from torchleaf.rules.base.notes import notes as notes_on
 from torchleaf.rules.base.rule import Evidence, Rule, certainty
 from torchleaf.rules.base.spelling import misspelt_flag
 from torchleaf.rules.base.wording import condition_note, how_cut, named, owner_of, quoted
@@ -204,22 +207,22 @@ def _silent(evidence: Evidence, event: Backward) -> Iterator[Mistake]:
         facts.cut
         for facts in event.leaves
         if facts.cut and facts.leaf and (facts.rank == 0 or facts in losses)
-        if facts.tensor not in evidence.grad_read | evidence.optimised
     ]
     if wrapped and len(wrapped) == len(event.leaves) and event.complete:
-        yield _at_cut(
+        mistake = _at_cut(
             event, wrapped[0], "backward will train nothing", "this reaches only a copy of the loss"
         )
+        tensors = [facts.tensor for facts in event.leaves]
+        yield replace(mistake, unless=notes_on("grad read, optimised", tensors))
 
 
 def _starved(evidence: Evidence) -> Iterator[Mistake]:
     steps = evidence.of(OptimizerStepped)
-    fed = {event.optimizer.place.node for event in steps if event.starved is None}
     reads = [event for event in evidence.of(GradRead) if event.use.raised]
     already_failed = {one.facts.tensor for event in reads for one in event.state.values()}
     for event in steps:
         grad, backward = event.starved, event.backward
-        if grad is None or backward is None or event.optimizer.place.node in fed:
+        if grad is None or backward is None:
             continue
         if not any(facts.requires_grad for facts in event.tensors) or not backward.leaves:
             continue
@@ -227,10 +230,10 @@ def _starved(evidence: Evidence) -> Iterator[Mistake]:
         if any(facts.leaf is False for facts in event.tensors) or tensors & already_failed:
             continue
         name = quoted(owner_of(event.place))
+        fed = notes_on("fed", [event.optimizer], until=event.optimizer.place.site)
         if cut := blocking(backward, tensors):
-            yield _at_cut(
-                event, cut, f"no gradient reaches what {name} trains", "this changes nothing"
-            )
+            harm = f"no gradient reaches what {name} trains"
+            yield replace(_at_cut(event, cut, harm, "this changes nothing"), unless=fed)
             continue
         is_cleared = grad.time > backward.time and tensors & backward.through
         yield Mistake(
@@ -243,6 +246,7 @@ def _starved(evidence: Evidence) -> Iterator[Mistake]:
                 else Label(backward.place, "this reaches none of them"),
                 Label(event.optimizer.place, "the optimizer's tensors are chosen here"),
             ],
+            unless=fed,
         )
 
 

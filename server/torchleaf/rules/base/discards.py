@@ -10,6 +10,7 @@ from torchleaf.analysis.core.events import Assigned, DevicesMixed, Unused
 from torchleaf.analysis.core.facts import common
 from torchleaf.analysis.core.places import Place
 from torchleaf.analysis.core.tensors import UNKNOWN_FACTS, Facts, Step
+from torchleaf.analysis.frameworks.marimo import is_cell_output
 from torchleaf.rules.base.loop_variables import is_dropped
 from torchleaf.rules.base.rule import Evidence
 from torchleaf.rules.base.strays import ancestry
@@ -87,7 +88,7 @@ def _is_displayed(event: Unused) -> bool:
     node, source = event.place.node, event.place.site.source
     assert isinstance(node, ast.stmt)
     if index_of(source).parents[node] is not None:
-        return False
+        return is_cell_output(event.place.site.function, node)
     following = next(index_of(source).after(node), None)
     if (cell := event.place.span.position.cell) is not None:
         return following is None or source.span(following).position.cell != cell

@@ -4,16 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from torchleaf.analysis.core.events import Event
 from torchleaf.analysis.core.places import Place
+from torchleaf.analysis.results import Note, Severity
 from torchleaf.rules.base.cures import Cure
-from torchleaf.source.text import Span
-
-Severity: TypeAlias = Literal["error", "warning", "hint"]
-SEVERITIES: tuple[Severity, ...] = ("error", "warning", "hint")
-"""The gravest first."""
 
 
 class Label(NamedTuple):
@@ -37,22 +33,7 @@ class Mistake:
     cures: Sequence[Cure] = ()
     cause: Place | None = None
     """Mistakes with one cause are one finding. The default is the place of `at`."""
-
-
-class Related(NamedTuple):
-    span: Span
-    message: str
-
-
-@dataclass(frozen=True)
-class Finding:
-    rule: str
-    severity: Severity
-    message: str
-    """One line, with the user's own code between backticks."""
-    span: Span
-    label: str = ""
-    """What happens at `span`."""
-    related: tuple[Related, ...] = ()
-    notes: tuple[str, ...] = ()
-    cures: tuple[Cure, ...] = ()
+    unless: Sequence[Note] = ()
+    """What any unit of the file may do to avert it."""
+    needs: Sequence[Sequence[Note]] = ()
+    """Some unit must do one thing of each group."""

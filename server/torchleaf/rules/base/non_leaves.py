@@ -32,7 +32,9 @@ def origin_of(evidence: Evidence, facts: Facts) -> Origin:
     if chain is not None and (is_named or chain.at_once or chain.only_moves):
         return lost_leaf(chain, is_nameless=is_named or chain.at_once)
     cures: list[Cure] = []
-    is_flagged = facts.tensor in evidence.asked_for_grad and not _hides_trained(evidence, facts)
+    is_flagged = facts.tensor in evidence.whole.asked_for_grad and not _hides_trained(
+        evidence, facts
+    )
     if place is not None and is_flagged and _is_value(place):
         cures.append(Detach(place))  # The program sets the flag later, as one does on a leaf.
     return Origin(Label(place, how_made(facts)), False, [], cures)
@@ -55,7 +57,7 @@ def _hides_trained(evidence: Evidence, facts: Facts) -> bool:
     """Whether it took the name of a leaf that an optimizer has, and would go on stepping alone."""
     name = facts.tensor.name if facts.tensor else ""
     leaves = [one.tensor for one in upstream(facts, limit=60) if one.leaf and one.tensor]
-    return any(leaf.name == name and leaf in evidence.optimised for leaf in leaves)
+    return any(leaf.name == name and leaf in evidence.whole.optimised for leaf in leaves)
 
 
 def _is_value(place: Place) -> bool:

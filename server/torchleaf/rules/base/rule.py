@@ -18,27 +18,42 @@ from torchleaf.analysis.core.events import (
     OptimizerBuilt,
 )
 from torchleaf.analysis.core.tensors import Facts, Tensor
-from torchleaf.analysis.schedule.entry import Analysis
+from torchleaf.analysis.results import Severity
 from torchleaf.rules.base.chains import upstream
-from torchleaf.rules.base.finding import Mistake, Severity
+from torchleaf.rules.base.finding import Mistake
+from torchleaf.source.text import Source
 
 E = TypeVar("E", bound=Event)
 
 
 class Evidence:
-    """The events of one analysis, in the order in which they happened."""
+    """The events of one entry, in the order in which they happened."""
 
-    def __init__(self, analysis: Analysis) -> None:
-        self.source = analysis.source
+    def __init__(
+        self,
+        source: Source,
+        events: list[Event],
+        parent: Evidence | None = None,
+        whole: Evidence | None = None,
+    ) -> None:
+        self.source = source
+        self.parent = parent
+        """That of the entry whose state this one starts from."""
+        self.whole = whole or self
+        """That of all entries. Only cures may rest on it: findings use `unless` and `needs`."""
         self._all: dict[type, list[Any]] = defaultdict(list)
         self._reached: dict[type, list[Any]] = defaultdict(list)
-        for event in analysis.events:
+        for event in events:
             self._all[type(event)].append(event)
             if event.reached:
                 self._reached[type(event)].append(event)
 
     def of(self, kind: type[E], unreached_too: bool = False) -> list[E]:
         return (self._all if unreached_too else self._reached)[kind]
+
+    def so_far(self, kind: type[E]) -> list[E]:
+        """With those that led to the state from which this entry starts."""
+        return self.parent.so_far(kind) + self.of(kind) if self.parent else self.of(kind)
 
     @cached_property
     def _bindings(self) -> dict[Tensor | None, list[Assigned]]:
@@ -50,12 +65,13 @@ class Evidence:
 
     def bindings(self, facts: Facts) -> list[Assigned]:
         """The assignments that gave a tensor a name."""
-        return self._bindings.get(facts.tensor, [])
+        earlier = self.parent.bindings(facts) if self.parent else []
+        return earlier + self._bindings.get(facts.tensor, [])
 
     @cached_property
     def optimised(self) -> set[Tensor | None]:
         """The tensors that some optimizer is given."""
-        built = self.of(OptimizerBuilt)
+        built = self.so_far(OptimizerBuilt)
         return {f.tensor for event in built for one in event.tensors for f in one.values()} - {None}
 
     @cached_property

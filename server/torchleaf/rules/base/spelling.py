@@ -19,6 +19,8 @@ def is_like_requires_grad(name: str) -> bool:
 
 def misspelt_flag(evidence: Evidence, facts: Facts) -> Place | None:
     """Where the flag was misspelt on this tensor, or on one that it came from."""
-    events = [e for e in evidence.of(OddAttribute) if e.tensor and is_like_requires_grad(e.name)]
+    events = [
+        e for e in evidence.so_far(OddAttribute) if e.tensor and is_like_requires_grad(e.name)
+    ]
     tensors = {one.tensor for one in upstream(facts)} if events else set()
     return next((event.place for event in events if event.tensor in tensors), None)

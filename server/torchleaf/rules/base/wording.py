@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import ast
 import re
+from collections.abc import Iterable
 
-from torchleaf.analysis.core.choices import Atom, Path, routes
+from torchleaf.analysis.core.choices import Path, routes
 from torchleaf.analysis.core.places import Place
 from torchleaf.analysis.core.tensors import Cut, Device, Facts, Step
 from torchleaf.analysis.core.values import Instance
-from torchleaf.source.text import Source
+from torchleaf.analysis.results import Sentence
+from torchleaf.source.text import Source, Span
 
 _LONGEST_CODE = 48
 _SIGNS = {
@@ -74,14 +76,16 @@ def layer_name(layer: Instance) -> str:
     return code(layer.name or layer.cls.name.removeprefix("torch."))
 
 
-def where(place: Place, here: Source) -> str:
+def say(sentence: Sentence, here: Source) -> str:
+    return "".join(part if isinstance(part, str) else _line(part, here) for part in sentence)
+
+
+def _line(span: Span, here: Source) -> str:
     """Such as "line 4", "cell 2, line 1" or "line 4 of `model.py`"."""
-    position, source = place.span.position, place.site.source
-    text = f"line {position.line}"
-    if position.cell is not None:
-        text = f"cell {position.cell}, {text}"
-    file = source.path.replace("\\", "/").rpartition("/")[2]
-    return text if source is here else f"{text} of {code(file)}"
+    line, _, cell = span.position
+    text = f"line {line}" if cell is None else f"cell {cell}, line {line}"
+    file = span.source.path.replace("\\", "/").rpartition("/")[2]
+    return text if span.source.path == here.path else f"{text} of {code(file)}"
 
 
 def operation(step: Step) -> str:
@@ -144,21 +148,26 @@ def device_name(device: Device | None) -> str:
     )
 
 
+def clauses(path: Path) -> tuple[tuple[str, str], ...]:
+    """The conditions that have a name, each as a subject and its state."""
+    found: list[tuple[str, str]] = []
+    for atom, outcome in path.items():
+        if atom.formula is not None:
+            found += clauses(next(way for way, leaf in routes(atom.formula) if leaf is outcome))
+        elif atom.text:
+            states = ("the CPU", "a GPU") if atom.gpu else ("false", "true")
+            found.append((code(atom.text), states[outcome]))
+    return tuple(dict.fromkeys(found))
+
+
+def when(conditions: Iterable[tuple[str, str]]) -> str:
+    """Such as "when `args.cuda` is true". Empty if there are no conditions."""
+    text = " and ".join(f"{subject} is {state}" for subject, state in conditions)
+    return text and f"when {text}"
+
+
 def conditions(path: Path) -> str:
-    """Such as "when `args.cuda` is true". Empty if no condition has a name."""
-    clauses = [clause for atom, outcome in path.items() for clause in _clauses(atom, outcome)]
-    return f"when {' and '.join(dict.fromkeys(clauses))}" if clauses else ""
-
-
-def _clauses(atom: Atom, outcome: bool) -> list[str]:
-    if atom.formula is not None:
-        way = next(way for way, leaf in routes(atom.formula) if leaf is outcome)
-        return [clause for inner, value in way.items() for clause in _clauses(inner, value)]
-    if not atom.text:
-        return []
-    if atom.gpu:
-        return [f"{code(atom.text)} is {'a GPU' if outcome else 'the CPU'}"]
-    return [f"{code(atom.text)} is {'true' if outcome else 'false'}"]
+    return when(clauses(path))
 
 
 def condition_note(path: Path) -> list[str]:

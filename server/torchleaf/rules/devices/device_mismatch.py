@@ -70,7 +70,8 @@ def _is_clash(pair: Operands | None) -> bool:
 
 def _explained(evidence: Evidence) -> dict[Tensor | None, Place]:
     """Tensors that another rule knows to have been left behind, with that finding's cause."""
-    causes: dict[Tensor | None, Place] = {f.tensor: e.place for e, _, _, f in discards(evidence)}
+    causes = _explained(evidence.parent) if evidence.parent else {}
+    causes.update((facts.tensor, event.place) for event, _, _, facts in discards(evidence))
     causes.update((facts.tensor, one.place) for one, _, facts in loop_discards(evidence))
     for held in evidence.of(LayersHeld):
         causes.update(dict.fromkeys(held.tensors, held.place))
@@ -80,13 +81,13 @@ def _explained(evidence: Evidence) -> dict[Tensor | None, Place]:
 
 
 def check(evidence: Evidence) -> Iterator[Mistake]:
-    events = evidence.of(DevicesMixed)
-    explained = _explained(evidence) if events else {}
-    for event in events:
+    explained: dict[Tensor | None, Place] | None = None
+    for event in evidence.of(DevicesMixed):
         hit = event.operands.find(_is_clash)
         if hit is None or hit.value is None:
             continue
         stray, other = hit.value
+        explained = _explained(evidence) if explained is None else explained
         if stray.device != CPU and held_plainly(other):
             stray, other = other, stray
         at = Label(event.place, "RuntimeError here")

@@ -44,13 +44,16 @@ Safe. Unless the data is known not to require grad, the fix keeps the cut with `
 
 def check(evidence: Evidence) -> Iterator[Mistake]:
     calls: dict[Node, list[VariableMade]] = defaultdict(list)
-    for event in evidence.of(VariableMade, unreached_too=True):
-        calls[event.place.node].append(event)
-    for events in calls.values():
-        place = events[0].place
+    own = {event.place.node: event for event in evidence.of(VariableMade, unreached_too=True)}
+    # The cure must suit every call, whichever entry made it.
+    for event in evidence.whole.of(VariableMade, unreached_too=True) if own else ():
+        if event.place.node in own:
+            calls[event.place.node].append(event)
+    for node, events in calls.items():
+        place = own[node].place
         data = blur_facts([facts for event in events for facts in event.data.values()])
         yield Mistake(
-            events[0],
+            own[node],
             "`Variable` is deprecated: a tensor can require grad by itself",
             Label(place, ""),
             severity="hint",

@@ -110,7 +110,9 @@ def check(evidence: Evidence) -> Iterator[Mistake]:
         result = "is not a leaf" if facts.leaf is False else "does not require grad"
         in_place = UpdateInPlace(assigned.place, recording=facts.leaf is False)
         # A gradient that is never cleared must not start to add up.
-        is_cleared = old.parameter or old.tensor in evidence.optimised or _clears(assigned.place)
+        is_cleared = (
+            old.parameter or old.tensor in evidence.whole.optimised or _clears(assigned.place)
+        )
         yield Mistake(
             event,
             f"this replaces the leaf {name} by a tensor that {result}, so it gets no gradient",

@@ -6,6 +6,7 @@ from torchleaf.analysis.core.events import Assigned
 from torchleaf.rules.base.chains import loses_leaf
 from torchleaf.rules.base.finding import Mistake
 from torchleaf.rules.base.non_leaves import lost_leaf
+from torchleaf.rules.base.notes import notes
 from torchleaf.rules.base.rule import Evidence, Rule
 from torchleaf.rules.base.wording import code, cpu_note, quoted, written
 
@@ -46,7 +47,7 @@ def check(evidence: Evidence) -> Iterator[Mistake]:
         if chain is None or not chain.at_once:
             continue
         facts, origin = chain.links[-1], lost_leaf(chain)
-        if facts.tensor is not None and facts.tensor.kept is None:
+        if facts.tensor is not None:
             yield Mistake(
                 event,
                 f"{quoted(event.place)} is not a leaf tensor, "
@@ -56,6 +57,7 @@ def check(evidence: Evidence) -> Iterator[Mistake]:
                 "hint",
                 notes=cpu_note(facts),
                 cures=origin.cures,
+                unless=notes("kept", [facts.tensor]),
             )
 
 

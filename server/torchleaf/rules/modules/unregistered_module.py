@@ -7,6 +7,7 @@ from torchleaf.analysis.core.events import LayerRebuilt, LayersHeld
 from torchleaf.analysis.core.tensors import Tensor
 from torchleaf.rules.base.cures import Wrap
 from torchleaf.rules.base.finding import Label, Mistake
+from torchleaf.rules.base.notes import notes
 from torchleaf.rules.base.rule import Evidence, Rule
 from torchleaf.rules.base.wording import code
 from torchleaf.source.effects import effects_of
@@ -69,10 +70,9 @@ _SETS_WEIGHTS = frozenset(
 
 
 def check(evidence: Evidence) -> Iterator[Mistake]:
-    # A `forward` that nothing calls is run on an instance of its own.
-    used = {one.place.node for one in evidence.of(LayersHeld, unreached_too=True) if _is_used(one)}
     for held in evidence.of(LayersHeld):
-        if held.place.node in used and _is_lost(evidence, held):
+        own = [cls for cls in held.module.cls.lineage if cls.node is not None]
+        if not any(_MANAGES_ITS_OWN & cls.slots.keys() for cls in own):
             yield _held(held)
     for event in evidence.of(LayerRebuilt):
         if _is_unconditional(event) and not evidence.optimised.intersection(event.tensors):
@@ -85,23 +85,6 @@ def check(evidence: Evidence) -> Iterator[Mistake]:
             )
 
 
-def _is_lost(evidence: Evidence, event: LayersHeld) -> bool:
-    own = [cls for cls in event.module.cls.lineage if cls.node is not None]
-    if any(_MANAGES_ITS_OWN & cls.slots.keys() for cls in own):
-        return False
-    if evidence.optimised.intersection(event.tensors):
-        return False
-    # A copy may be a target network, and a helper object may see to its own layers.
-    is_doubtful = event.container == "object" or any(getattr(x, "copied", 0) for x in event.held)
-    if is_doubtful and evidence.in_a_loss.isdisjoint(event.tensors):
-        return False
-    return not any(one.adopted or getattr(one, "listed", False) for one in event.held)
-
-
-def _is_used(event: LayersHeld) -> bool:
-    return any(one.used if isinstance(one, Tensor) else one.applied for one in event.held)
-
-
 def _held(event: LayersHeld) -> Mistake:
     kinds = {"Parameter" if isinstance(one, Tensor) else "Module" for one in event.held}
     first = event.held[0]
@@ -110,6 +93,11 @@ def _held(event: LayersHeld) -> Mistake:
         what = "layers" if "Module" in kinds else "Parameters"
         if event.container != "object":
             wrapper = kinds.pop() + ("Dict" if event.container == "dict" else "List")
+    # A `forward` that nothing calls is run on an instance of its own, which another call made.
+    needs = [notes("applied", event.held, until=event.place.site)]
+    # A copy may be a target network, and a helper object may see to its own layers.
+    if event.container == "object" or any(getattr(layer, "copied", 0) for layer in event.held):
+        needs.append(notes("in a loss", event.tensors))
     return Mistake(
         event,
         f"{code(f'self.{event.name}')} is a plain {event.container}, "
@@ -118,6 +106,8 @@ def _held(event: LayersHeld) -> Mistake:
         [Label(None if isinstance(first, Tensor) else first.place, "never registered")],
         notes=[f"use {code(f'nn.{wrapper}')}"] if wrapper else [],
         cures=[Wrap(event.place, wrapper)] if wrapper and event.is_flat else [],
+        unless=notes("optimised", event.tensors) + notes("adopted, listed", event.held),
+        needs=needs,
     )
 
 

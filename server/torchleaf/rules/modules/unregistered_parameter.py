@@ -2,13 +2,15 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
+from dataclasses import replace
 
-from torchleaf.analysis.core.events import ModuleStored, OptimizerBuilt
+from torchleaf.analysis.core.events import ModuleStored
 from torchleaf.analysis.core.snapshots import Hit
 from torchleaf.analysis.core.tensors import Facts
 from torchleaf.rules.base.chains import chain_to, upstream
 from torchleaf.rules.base.cures import CopyInto, Cure, MakeLeaf, Wrap
 from torchleaf.rules.base.finding import Label, Mistake
+from torchleaf.rules.base.notes import OPEN_OPTIMIZER, notes
 from torchleaf.rules.base.rule import Evidence, Rule, certainty
 from torchleaf.rules.base.wording import code, condition_note, cpu_note, how_made
 from torchleaf.source.index import changed_attributes, index_of
@@ -64,40 +66,39 @@ def check(evidence: Evidence) -> Iterator[Mistake]:
             continue
         if event.over_parameter:
             yield _refused(event, hit)
-        elif lost := _lost_parameter(evidence, hit.value) or _untrained(evidence, event, hit.value):
-            yield _unregistered(event, hit, lost)
+        else:
+            yield from _lost_parameters(event, hit)
+            yield from _untrained(evidence, event, hit)
 
 
-def _lost_parameter(evidence: Evidence, facts: Facts) -> Facts | None:
-    """A Parameter that the tensor is computed from, and that nothing registers or optimises."""
-    for one in upstream(facts, limit=30) if facts.leaf is False else ():
-        tensor = one.tensor
-        is_new = one.parameter and one.requires_grad and one.step and one.step.kind == "parameter"
+def _lost_parameters(event: ModuleStored, hit: Hit[Facts]) -> Iterator[Mistake]:
+    """The Parameters that the tensor is computed from, if nothing registers or optimises them."""
+    for facts in upstream(hit.value, limit=30) if hit.value.leaf is False else ():
+        tensor, step = facts.tensor, facts.step
+        is_new = facts.parameter and facts.requires_grad and step and step.kind == "parameter"
         same = (tensor, *tensor.doubles()) if is_new and tensor else ()
-        kept = [other for other in same if other.adopted and other is not facts.tensor]
-        if same and not kept and evidence.optimised.isdisjoint(same):
-            return one
-    return None
+        if same and not any(other.layer for other in same):
+            others = [other for other in same if other is not hit.value.tensor]
+            unless = notes("adopted", others) + notes("optimised", same)
+            yield replace(_unregistered(event, hit, facts), unless=unless)
 
 
-def _untrained(evidence: Evidence, event: ModuleStored, facts: Facts) -> Facts | None:
+def _untrained(evidence: Evidence, event: ModuleStored, hit: Hit[Facts]) -> Iterator[Mistake]:
     """A plain leaf that requires grad, in a module whose parameters are asked for."""
-    chain = chain_to(facts)
-    leaf = chain.leaf if chain and chain.at_once else facts
-    optimizers = evidence.of(OptimizerBuilt)
-    if not (event.in_init and event.module.listed and leaf.leaf and leaf.requires_grad):
-        return None
-    is_state = any(
-        event.name in changed_attributes(cls.node) for cls in event.module.cls.lineage if cls.node
-    )
-    is_handled = {facts.tensor, leaf.tensor} & (evidence.optimised | evidence.grad_read)
+    chain = chain_to(hit.value)
+    leaf = chain.leaf if chain and chain.at_once else hit.value
+    classes = [cls.node for cls in event.module.cls.lineage if cls.node]
+    if not (event.in_init and leaf.leaf and leaf.requires_grad) or any(
+        event.name in changed_attributes(cls) for cls in classes
+    ):
+        return
+    needs = [notes("listed", [event.module])]
     # Code that is not seen may hand it to an optimizer, or replace it.
-    uses = [
-        last_name(node.value) for node in index_of(evidence.source).attributes(event.name or "")
-    ]
-    is_private = set(uses) <= {"self"} or leaf.tensor in evidence.in_a_loss
-    is_seen = is_private and all(one.complete for one in optimizers)
-    return leaf if is_seen and not is_state and not is_handled else None
+    uses = index_of(evidence.source).attributes(event.name or "")
+    if any(last_name(use.value) != "self" for use in uses):
+        needs.append(notes("in a loss", [leaf.tensor]))
+    unless = [OPEN_OPTIMIZER, *notes("optimised, grad read", [hit.value.tensor, leaf.tensor])]
+    yield replace(_unregistered(event, hit, leaf), unless=unless, needs=needs)
 
 
 def _rebuilds(facts: Facts) -> list[Cure]:

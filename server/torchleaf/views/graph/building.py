@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from torchleaf.check.report import Report
-from torchleaf.rules.base.wording import code
 from torchleaf.views.graph.folding import fold
 from torchleaf.views.graph.labels import clip, describe
 from torchleaf.views.graph.marks import mark
@@ -28,7 +27,7 @@ def graph_of(report: Report, sighting: Sighting) -> Graph | None:
     ends = [vertex.place for vertex in vertices if vertex.kind == "backward"]
     numbers = {vertex: n for n, vertex in enumerate(_in_order(fold(sighting, vertices)))}
     is_tensor = any(state.facts.tensor for state in sighting.states)
-    verdict = explain(sighting).verdict if is_tensor else f"{code(sighting.name)} is not known"
+    verdict = explain(report, sighting, is_tensor).verdict
     notes = [Note(f"{one.severity}[{one.rule}]: {one.message}", "bad") for one in findings.values()]
     notes = notes or [Note(verdict, "strong")]
     if cases > MOST_SUBJECTS:

@@ -9,7 +9,7 @@ from typing import TypeVar
 from torchleaf.analysis.core.choices import agreed
 from torchleaf.analysis.core.places import Place
 from torchleaf.analysis.core.tensors import Facts
-from torchleaf.rules.base.wording import code, how_cut, how_made, where
+from torchleaf.rules.base.wording import code, how_cut, how_made, say
 from torchleaf.source.text import Source
 from torchleaf.views.graph.model import Node, Note, Role
 from torchleaf.views.graph.vertices import MAYBE, NO, YES, Vertex
@@ -99,7 +99,7 @@ def _code(vertex: Vertex) -> str:
 
 
 def _where(place: Place, here: Source) -> str:
-    return where(place, here).replace("`", "")
+    return say((place.span,), here).replace("`", "")
 
 
 def _lines(places: list[Place], here: Source) -> str:

@@ -10,7 +10,7 @@ from torchleaf.rules.base.chains import Chain, chain_to, loses_leaf
 from torchleaf.source.text import Span
 from torchleaf.views.graph.tracing import Tracer
 from torchleaf.views.graph.vertices import Vertex
-from torchleaf.views.hover import has_no_grad
+from torchleaf.views.tensors import has_no_grad
 
 
 def mark(tracer: Tracer, report: Report, vertices: list[Vertex]) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypeAlias
 
-from torchleaf.rules.base.finding import Finding
+from torchleaf.analysis.results import Finding
 from torchleaf.source.text import Span
 
 Role: TypeAlias = Literal[

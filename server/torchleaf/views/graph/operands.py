@@ -10,10 +10,10 @@ import ast
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from torchleaf.analysis.core.outline import SCOPES
 from torchleaf.analysis.core.places import Node, Place
 from torchleaf.analysis.core.tensors import Facts, Tensor
 from torchleaf.analysis.schedule.entry import Analysis
+from torchleaf.source.syntax import SCOPES
 from torchleaf.views.graph.vertices import calls_of
 
 

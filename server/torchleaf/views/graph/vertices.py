@@ -10,7 +10,7 @@ from typing import Literal, TypeAlias
 from torchleaf.analysis.core.events import Backward
 from torchleaf.analysis.core.places import Place, Site
 from torchleaf.analysis.core.tensors import Cut, Facts
-from torchleaf.rules.base.finding import Finding
+from torchleaf.analysis.results import Finding
 
 NO, MAYBE, YES = range(3)
 """Whether a gradient passes. A path is as sure as its least edge."""

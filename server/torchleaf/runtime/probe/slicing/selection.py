@@ -172,7 +172,7 @@ class Selection:
         is_dropped = is_dropped and last_name(getattr(value, "func", function)) == function.name
         if isinstance(last := function.body[-1], ast.Return) and caller.node and not is_dropped:
             self.keep(last, first.source)
-        if function not in self._trace.m.cut_short:
+        if ("cut short", function) not in self._trace.m.coverage:
             self._followed.add(function)
 
     def visible(self, node: ast.stmt) -> Iterator[ast.AST]:

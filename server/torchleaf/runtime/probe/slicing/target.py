@@ -181,7 +181,7 @@ def _symptoms(report: Report, statement: ast.stmt) -> tuple[ast.stmt, ...]:
         return any(span.start <= read.start and read.end <= span.end for read in reads)
 
     for finding in report.findings:
-        spans = [finding.span, *(related.span for related in finding.related)]
+        spans = finding.places
         if statement in map(home, spans):
             found += [home(span) for span in spans if not reads_grad(span)]
     return tuple(one for one in found if one is not None and one is not statement)

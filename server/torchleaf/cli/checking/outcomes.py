@@ -1,0 +1,33 @@
+"""What comes of checking one file. It holds no syntax tree, and can pass between processes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from torchleaf.check.report import Summary
+from torchleaf.cli.errors import Trouble
+from torchleaf.project.files import SourceFile
+from torchleaf.source.text import Source
+
+
+class Rewrite(NamedTuple):
+    file: SourceFile
+    fixed: Source
+    findings: int
+    """How many it fixes."""
+
+
+@dataclass
+class Outcome:
+    path: str
+    summary: Summary = field(default_factory=Summary)
+    """Its sources are named as the output should spell them. Some may be other files of the run."""
+    unfollowed: int = 0
+    """The number of calls that were not followed."""
+    unknown: list[str] = field(default_factory=list)
+    """A line for each of those, if they are asked for."""
+    skipped: str = ""
+    rewrite: Rewrite | None = None
+    checked: bool = False
+    trouble: Trouble | None = None

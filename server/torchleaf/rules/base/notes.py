@@ -1,0 +1,52 @@
+"""What a unit does to objects that other units know too, which are told by where they were made."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from torchleaf.analysis.core.entries import Entry
+from torchleaf.analysis.core.events import Backward, LayersHeld, OptimizerBuilt, OptimizerStepped
+from torchleaf.analysis.core.places import Place, Site
+from torchleaf.analysis.core.tensors import Tensor
+from torchleaf.analysis.core.values import Instance
+from torchleaf.analysis.results import Note
+from torchleaf.rules.base.rule import Evidence
+from torchleaf.source.text import Span
+
+OPEN_OPTIMIZER = Note("an optimizer holds more than is known", ())
+
+
+def trail(place: Place | None, until: Site | None = None) -> tuple[Span, ...]:
+    """A place and the calls that led to it, as far back as a site."""
+    spans = []
+    while place is not None:
+        spans.append(place.span)
+        place = None if place.site is until else place.site.caller
+    return tuple(spans)
+
+
+def notes(
+    kinds: str, objects: Iterable[Tensor | Instance | None], until: Site | None = None
+) -> list[Note]:
+    """One for each of the comma-separated kinds and each object."""
+    trails = [trail(made.place, until) for made in objects if made is not None]
+    return [Note(kind, made) for kind in kinds.split(", ") for made in trails]
+
+
+def notes_of(entry: Entry, evidence: Evidence) -> dict[Note, Span | None]:
+    built, steps = evidence.of(OptimizerBuilt), evidence.of(OptimizerStepped)
+    held = [layer for event in evidence.of(LayersHeld, unreached_too=True) for layer in event.held]
+    given = [facts for event in built for tensor in event.tensors for facts in tensor.values()]
+    reached = {facts.tensor for event in evidence.of(Backward) for facts in event.leaves}
+    found: dict[Note, Span | None] = dict.fromkeys(
+        notes("optimised", {facts.tensor for facts in given})
+        + notes("in a loss", reached)
+        + notes("grad read", evidence.grad_read)
+        + notes("fed", {event.optimizer for event in steps if event.starved is None})
+        + notes("applied", (layer for layer in held if isinstance(layer, Tensor) and layer.used))
+        + [OPEN_OPTIMIZER for event in built if not event.complete]
+    )
+    for (kind, made), place in entry.notes.items():
+        is_older = made.born <= entry.started
+        found[Note(kind, trail(made.place))] = place.span if place and is_older else None
+    return found
