@@ -8,7 +8,7 @@ a line has about seven.
 # The checked file's own code. Its statements run once in any case: steps pay for running them
 # again, in a loop's later passes or a function's later calls.
 
-TOP_LEVEL_STEPS = 80_000
+TOP_LEVEL_STEPS = 40_000
 """Enough for a script's nested training loops to settle."""
 LEAST_STEPS = 300
 """What each statement of the top level gets, whatever those before it have spent."""
@@ -27,7 +27,7 @@ OVERDRAFT = 3000
 
 # Detours: calls into other files. They have steps of their own, so they cannot cost the next line.
 
-TOP_LEVEL_DETOUR_STEPS = 30_000
+TOP_LEVEL_DETOUR_STEPS = 45_000
 """Enough to build a model from another file, and to call it on several passes."""
 UNIT_DETOUR_STEPS = 3000
 """For a function that nothing calls. What the callee does alone is found in its own file."""

@@ -33,6 +33,7 @@ from torchleaf.source.text import Span
 class Rows:
     def __init__(self, analysis: Analysis) -> None:
         self._analysis = analysis
+        self._whys: dict[tuple[Node, Entry], Sentence] = {}
 
     def of(self, node: Node) -> list[Row]:
         return self._rows(node, self._analysis.observations.nearest(node))
@@ -59,7 +60,7 @@ class Rows:
                         record.entry,
                         record.remoteness,
                         context,
-                        *path.items(),
+                        clauses(path),
                         *self._kind(state),
                     )
                     if key not in rows:
@@ -96,7 +97,9 @@ class Rows:
         facts, grad = state
         tensor, device = facts.tensor, facts.device
         is_unknown = facts.leaf is None or facts.requires_grad is None
-        why = self._analysis.observations.why(node, record) if is_unknown else None
+        if is_unknown and (node, record.entry) not in self._whys:
+            why = self._analysis.observations.why(node, record)
+            self._whys[node, record.entry] = why_unknown(why)
         kept = record.entry.notes.get(("kept", tensor)) if tensor else None
         return Row(
             context,
@@ -119,7 +122,7 @@ class Rows:
             grad_reason=(f"Its gradient was {grad.state} at ", grad.place.span, ".")
             if grad.place
             else (),
-            unknown=why_unknown(why) if why else (),
+            unknown=self._whys[node, record.entry] if is_unknown else (),
             passes=tuple(map(_pass, self._passes.get(tensor, ()))),
         )
 

@@ -38,4 +38,6 @@ class Entry:
     parked: int | None = None
     """During such a call: the steps left for the file's own code."""
     met: set[Node] = field(default_factory=set)
-    """The functions that it has come to, and the calls that have led into other files."""
+    """The functions that it has come to."""
+    costs: dict[Node, int] = field(default_factory=dict)
+    """The most steps that each call into another file has taken."""

@@ -75,11 +75,22 @@ def _call(function: Function, call: Call) -> Value:
         result = _paid(function, call)
         m.budget, entry.parked = before, m.budget
         return result
+    return _detour(function, call)
+
+
+def _detour(function: Function, call: Call) -> Value:
+    m, entry, site = call.m, call.m.entry, call.m.node
     # Half is kept back, so that one long detour leaves something for the next.
-    allowance = max(entry.detour // 2, 0 if m.node in entry.met else limits.LEAST_DETOUR)
-    entry.met.add(m.node)
-    m.budget, entry.parked, entry.detour = allowance, before, entry.detour - allowance
+    allowance, cost = entry.detour // 2, entry.costs.get(site)
+    if cost is None:
+        allowance = max(allowance, limits.LEAST_DETOUR)
+    elif cost > allowance:
+        # More passes of a loop would show little without this call, so they are not free.
+        m.budget -= min(cost, limits.COSTLY_PASS)
+        return pass_over(function, call, "out of steps")
+    m.budget, entry.parked, entry.detour = allowance, m.budget, entry.detour - allowance
     result = _paid(function, call)
+    entry.costs[site] = max(cost or 0, allowance - m.budget)
     entry.detour = max(entry.detour + m.budget, 0)
     m.budget, entry.parked = entry.parked, None
     return result

@@ -47,6 +47,7 @@ class Observations:
         self._tensors: set[Node] = set()
         self._origins: dict[Value, Place] = {}
         """Where each unknown value that does not say why was first seen."""
+        self._unknowns: dict[ast.AST, dict[Site, Value]] = {}
 
     def add(self, node: Node, value: Value) -> None:
         if type(node) is ast.Constant:
@@ -110,10 +111,14 @@ class Observations:
 
     def _unknowns_in(self, place: Place) -> Iterator[Value]:
         for node in ast.walk(place.node):
-            for record in self.records.get(node, ()) if isinstance(node, ast.expr) else ():
-                states = record.seen.values() if record.site is place.site else []
-                if any(state and state.facts.requires_grad is None for state in states):
-                    yield record.value
+            if isinstance(node, ast.expr) and node not in self._unknowns:
+                self._unknowns[node] = {
+                    record.site: record.value
+                    for record in self.records.get(node, ())
+                    if record.kept and any(map(_is_vague, record.seen.values()))
+                }
+            if value := self._unknowns.get(node, {}).get(place.site):
+                yield value
 
     def is_tensor(self, node: Node) -> bool:
         """Whether it is known to be a tensor in some context."""
@@ -126,3 +131,7 @@ class Observations:
 def _is_open(value: Value) -> bool:
     """Whether it might be a tensor, for all that is known."""
     return type(value) is Unknown and value.kind is None and value.dotted is None
+
+
+def _is_vague(state: GradState | None) -> bool:
+    return state is not None and state.facts.requires_grad is None
