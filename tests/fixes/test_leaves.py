@@ -197,7 +197,8 @@ w = torch.zeros(
 
 def test_chain_with_one_call_to_a_line():
     made = "w = (\n    torch.randn(3, requires_grad=True)  # start\n    .to(device)\n)\n"
-    ((_, new),) = offers(program(made + USE))
+    (_, folded), (_, new) = offers(program(made + USE))
+    assert "# start\nw = (\n    torch.randn(3, device=device, requires_grad=True)\n)" in folded
     assert "    torch.randn(3)  # start\n    .to(device).requires_grad_()\n)" in new
     assert oracle.run(new).ok
 

@@ -11,6 +11,7 @@ from torchleaf.fixes.fix import Fix
 from torchleaf.fixes.fragments import Fragments
 from torchleaf.source.effects import effects_of
 from torchleaf.source.index import imports_of, index_of
+from torchleaf.source.lexing import split_rows
 from torchleaf.source.syntax import (
     IMPORTS,
     bound_names,
@@ -53,7 +54,28 @@ class Editor(Fragments):
         shown = " ".join(edits[-1].text.split()) if preview is None else preview
         fits = len(shown) <= _LONGEST_PREVIEW and "#" not in shown
         imports, self._imports = self._imports[:1], []
-        return Fix(title, safe, self.source, (*imports, *edits), shown if fits else "")
+        return Fix(
+            title,
+            safe,
+            self.source,
+            (*imports, *self._rescued(edits), *edits),
+            shown if fits else "",
+        )
+
+    def _rescued(self, edits: tuple[Edit, ...]) -> list[Edit]:
+        """Comments inside the code that is replaced move to lines of their own above it."""
+        new, text = "\n".join(edit.text for edit in edits), self.source.text
+        old = [text[edit.start : edit.end] for edit in edits]
+        comments = [
+            part[row.code_end : row.end].strip() for part in old for row in split_rows(part)
+        ]
+        if not (lost := [comment for comment in comments if comment not in new]):
+            return []
+        first = min(edit.start for edit in edits if edit.start < edit.end)
+        above = [node for node in index_of(self.source).parents if self._line_start(node) <= first]
+        start = self._line_start(above[-1])
+        indent = self._indent(next(node for node in above if self._line_start(node) == start))
+        return [Edit(start, start, "".join(indent + comment + self.newline for comment in lost))]
 
     @cached_property
     def ancestors(self) -> list[ast.AST]:

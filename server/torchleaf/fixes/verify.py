@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -18,7 +17,6 @@ from torchleaf.rules.base.cures import Cure
 from torchleaf.source.errors import SourceError
 from torchleaf.source.text import Edit, Source
 
-_COMMENT = re.compile(r"#[^\r\n]*")
 _MOST_TRIED_ALONE = 6
 
 
@@ -73,7 +71,7 @@ class Verifier:
 
         tried: set[tuple[Edit, ...]] = set()
         for fix in (fix for cure in cures for fix in rewrite(cure)):
-            if fix.edits not in tried and _keeps_comments(fix):
+            if fix.edits not in tried:
                 yield fix
             tried.add(fix.edits)
 
@@ -129,13 +127,6 @@ def _batches(trials: list[_Trial]) -> Iterator[list[_Trial]]:
 def _distance(fault: Anchor, trial: _Trial) -> int:
     starts = (trial.finding.span.start, *(edit.start for edit in trial.fix.edits))
     return min(abs(fault[1] - start) for start in starts)
-
-
-def _keeps_comments(fix: Fix) -> bool:
-    new = "\n".join(edit.text for edit in fix.edits)
-    old = "\n".join(fix.source.text[edit.start : edit.end] for edit in fix.edits)
-    # What follows a `#` inside a string is code, and may change; its start is enough to find it.
-    return all(re.split("['\"]", comment)[0].rstrip() in new for comment in _COMMENT.findall(old))
 
 
 def _leaves_made(analysis: Analysis, anchors: Anchors) -> set[tuple[Anchor, tuple[object, ...]]]:

@@ -9,7 +9,7 @@ from torchleaf.fixes.fix import Fix
 from torchleaf.fixes.rewrites.table import rewrites
 from torchleaf.rules.base.clearing import is_cleared_at
 from torchleaf.rules.base.cures import GuardNone, IndexGrad, KeepZeros, RetainGrad
-from torchleaf.rules.base.wording import code
+from torchleaf.rules.base.wording import code, written
 from torchleaf.source.index import index_of
 
 
@@ -17,11 +17,11 @@ from torchleaf.source.index import index_of
 def _retain_grad(cure: RetainGrad, edit: Editor) -> Fix | None:
     if not isinstance(edit.statement, ast.Assign | ast.AnnAssign | ast.AugAssign):
         return None
-    call = f"{edit.text(edit.node)}.retain_grad()"
+    call = f"{written(edit.place)}.retain_grad()"
     if edit.place.site.function is None:
         return edit.fix(f"Call {code(call)}", edit.after(call), safe=True)
     # A function may also be called under `no_grad`, where this would raise.
-    guarded = f"if {edit.text(edit.node)}.requires_grad:"
+    guarded = f"if {written(edit.place)}.requires_grad:"
     return edit.fix(f"Call {code(call)}", edit.after(guarded, call), safe=True, preview=call)
 
 
@@ -36,7 +36,7 @@ def _index_grad(cure: IndexGrad, edit: Editor) -> Fix | None:
 
 @rewrites(GuardNone)
 def _guard(cure: GuardNone, edit: Editor) -> Fix | None:
-    grad, statement = edit.text(edit.node), edit.statement
+    grad, statement = written(edit.place), edit.statement
     clears = is_cleared_at(index_of(edit.source), edit.node)
     if not clears and (cure.only_clearing or not isinstance(statement, ast.AugAssign | ast.Expr)):
         return None

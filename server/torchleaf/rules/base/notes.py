@@ -11,6 +11,7 @@ from torchleaf.analysis.core.tensors import Tensor
 from torchleaf.analysis.core.values import Instance
 from torchleaf.analysis.results import Note
 from torchleaf.rules.base.rule import Evidence
+from torchleaf.source.syntax import DEFINITIONS
 from torchleaf.source.text import Span
 
 OPEN_OPTIMIZER = Note("an optimizer holds more than is known", ())
@@ -20,7 +21,9 @@ def trail(place: Place | None, until: Site | None = None) -> tuple[Span, ...]:
     """A place and the calls that led to it, as far back as a site."""
     spans = []
     while place is not None:
-        spans.append(place.span)
+        span = place.span
+        # An entry starts at a definition, which stays the same one whatever is edited inside it.
+        spans.append(span._replace(end=span.start) if isinstance(place.node, DEFINITIONS) else span)
         place = None if place.site is until else place.site.caller
     return tuple(spans)
 
