@@ -26,21 +26,25 @@ def used_comments(findings: list[Finding]) -> Iterator[Span]:
 
 def unsuppressed(findings: list[Finding]) -> Iterator[Finding]:
     comments = {
-        source: find_suppressions(source) for source in {one.span.source for one in findings}
+        source: find_suppressions(source)
+        for source in {finding.span.source for finding in findings}
     }
     for finding in findings:
         if not any(
-            one.covers(finding.rule, finding.span.start) for one in comments[finding.span.source]
+            comment.covers(finding.rule, finding.span.start)
+            for comment in comments[finding.span.source]
         ):
             yield finding
 
 
 def unused_suppressions(source: Source, findings: list[Finding]) -> Iterator[Finding]:
-    here = [one for one in findings if one.is_own]
+    here = [finding for finding in findings if finding.is_own]
     for comment in find_suppressions(source):
         if comment.whole_file and comment.rules is None:
             continue
-        used = {one.rule for one in here if comment.covers(one.rule, one.span.start)}
+        used = {
+            finding.rule for finding in here if comment.covers(finding.rule, finding.span.start)
+        }
         if comment.rules is None and not used:
             yield Finding(_UNUSED, "hint", "there is nothing to ignore here", comment.span)
         for name in comment.names or ():

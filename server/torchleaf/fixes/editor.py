@@ -86,7 +86,7 @@ class Editor(Fragments):
     def statement(self) -> ast.stmt:
         """The simple statement that this place is in, which must have its lines to itself."""
         nodes = (self.node, *self.ancestors)
-        node = next(one for one in nodes if isinstance(one, ast.stmt | ast.Lambda))
+        node = next(node for node in nodes if isinstance(node, ast.stmt | ast.Lambda))
         if not isinstance(node, ast.stmt) or hasattr(node, "body"):
             raise NotApplicable
         span = self.source.span(node)
@@ -98,7 +98,11 @@ class Editor(Fragments):
     @property
     def assignment(self) -> tuple[ast.stmt, ast.expr, ast.expr]:
         """The statement, its one target and its value."""
-        node = next(one for one in (self.node, *self.ancestors) if isinstance(one, ast.stmt))
+        node = next(
+            statement
+            for statement in (self.node, *self.ancestors)
+            if isinstance(statement, ast.stmt)
+        )
         if isinstance(node, ast.Assign) and len(node.targets) == 1:
             return node, node.targets[0], node.value
         if isinstance(node, ast.AnnAssign) and node.value is not None:
@@ -108,14 +112,18 @@ class Editor(Fragments):
     def block(self) -> list[ast.stmt]:
         """The statements among which this one stands."""
         node = self.statement
-        parent = next(one for one in self.ancestors if node in ast.iter_child_nodes(one))
+        parent = next(
+            ancestor for ancestor in self.ancestors if node in ast.iter_child_nodes(ancestor)
+        )
         return next(
             part for _, part in ast.iter_fields(parent) if isinstance(part, list) and node in part
         )
 
     def can_assign(self, target: ast.expr) -> bool:
         """Whether assigning to it would change the variable, rather than make a local one."""
-        function = next((one for one in self.ancestors if isinstance(one, _FUNCTIONS)), None)
+        function = next(
+            (ancestor for ancestor in self.ancestors if isinstance(ancestor, _FUNCTIONS)), None
+        )
         if not isinstance(target, ast.Name) or function is None:
             return isinstance(target, ast.Name | ast.Attribute | ast.Subscript)
         if isinstance(function, ast.Lambda):
@@ -192,7 +200,9 @@ class Editor(Fragments):
     def replace_value(self, node: Node, text: str) -> Edit:
         """Replaces an expression, or drops the statement if that would leave `x = x`."""
         parent = self.ancestors[0]
-        if isinstance(parent, ast.Assign) and [self.text(one) for one in parent.targets] == [text]:
+        if isinstance(parent, ast.Assign) and [self.text(target) for target in parent.targets] == [
+            text
+        ]:
             return self.remove_statement()
         return self.replace(node, text)
 
@@ -214,7 +224,11 @@ class Editor(Fragments):
         return names.get("torch", "torch") + (f".{submodule}" if submodule else "")
 
     def _imports_in_scope(self) -> list[ast.Import | ast.ImportFrom]:
-        scopes = [one for one in self.ancestors if isinstance(one, ast.Module | ast.FunctionDef)]
+        scopes = [
+            ancestor
+            for ancestor in self.ancestors
+            if isinstance(ancestor, ast.Module | ast.FunctionDef)
+        ]
         return [
             node
             for scope in reversed(scopes)
@@ -258,4 +272,4 @@ def argument(call: ast.Call, position: int | None, keyword: str) -> ast.expr | N
         raise NotApplicable
     if position is not None and position < len(call.args):
         return call.args[position]
-    return next((one.value for one in call.keywords if one.arg == keyword), None)
+    return next((given.value for given in call.keywords if given.arg == keyword), None)

@@ -43,7 +43,9 @@ class Verifier:
 
     def best(self, findings: Sequence[Finding], unsafe: bool) -> list[Fix]:
         """Each finding's first safe fix; with `unsafe`, its first of any kind where none is."""
-        ranked = [sorted(self._candidates(one), key=lambda fix: not fix.safe) for one in findings]
+        ranked = [
+            sorted(self._candidates(finding), key=lambda fix: not fix.safe) for finding in findings
+        ]
         allowed = [(fix for fix in fixes if fix.safe or unsafe) for fixes in ranked]
         return [fix for fixes in self._verified(allowed, findings, 1) for fix in fixes]
 
@@ -84,7 +86,7 @@ class Verifier:
         others = [trial for trial in batch if trial not in blamed]
         if not others:
             return []
-        return self._passing(others) + self._passing([one for one in batch if one in blamed])
+        return self._passing(others) + self._passing([trial for trial in batch if trial in blamed])
 
     def _faults(self, batch: list[_Trial]) -> list[Anchor]:
         """Where, with all these fixes made, a finding stays or appears, or a leaf is missing."""
@@ -107,9 +109,11 @@ class Verifier:
         # Findings are matched by their rule, and by where they start once the edits are made.
         cured = {(trial.finding.rule, trial.finding.span) for trial in batch}
         allowed = Counter(
-            (one.rule, old.of(one.span)) for one in self.before if (one.rule, one.span) not in cured
+            (finding.rule, old.of(finding.span))
+            for finding in self.before
+            if (finding.rule, finding.span) not in cured
         )
-        left = Counter((one.rule, new.of(one.span)) for one in after) - allowed
+        left = Counter((finding.rule, new.of(finding.span)) for finding in after) - allowed
         return faults + [anchor for _, anchor in left]
 
 

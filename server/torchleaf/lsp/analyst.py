@@ -171,7 +171,7 @@ class Analyst:
         """
         self.require(snapshot)
         own = self._entries[snapshot.uri]
-        entries = [own, *(one for one in self._entries.values() if own.key in one.touches)]
+        entries = [own, *(entry for entry in self._entries.values() if own.key in entry.touches)]
         for entry in entries:
             if entry.is_stale:
                 self._analyse(entry)
@@ -193,7 +193,9 @@ class Analyst:
     def home(self, span: Span, origin: Snapshot) -> Snapshot | None:
         """The open document that holds a span from the analysis of `origin`."""
         snapshots = chain([origin], (entry.snapshot for entry in self._entries.values()))
-        return next((one for one in snapshots if _is_same(one.source, span.source)), None)
+        return next(
+            (snapshot for snapshot in snapshots if _is_same(snapshot.source, span.source)), None
+        )
 
     @contextmanager
     def contained(self, snapshot: Snapshot) -> Iterator[None]:
@@ -286,7 +288,7 @@ class Analyst:
         return [entry for entry in self._entries.values() if entry.key in keys]
 
     def _mark_changed(self, keys: Set[str]) -> None:
-        self._changed.update(dict.fromkeys(one.snapshot.uri for one in self._entries_at(keys)))
+        self._changed.update(dict.fromkeys(entry.snapshot.uri for entry in self._entries_at(keys)))
 
     def _drop_report(self, entry: _Entry) -> None:
         self.collector.after_drop(entry.blocks)

@@ -32,8 +32,8 @@ def diagnostics_of(analyst: Analyst, snapshot: Snapshot) -> Diagnostics:
     )
     placed = [diagnostic(analyst, *merged) for merged in merge(here)]
     found: Diagnostics = {part.uri: [] for part in snapshot.parts}
-    for uri, one in sorted(placed, key=lambda pair: pair[1].range.start):
-        found[uri].append(one)
+    for uri, item in sorted(placed, key=lambda pair: pair[1].range.start):
+        found[uri].append(item)
     return found
 
 

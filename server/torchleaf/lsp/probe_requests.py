@@ -48,7 +48,7 @@ def read_request(arguments: Any, settings: object) -> Request:
         types.Position(line, column),
         _typed(values, "showSlice", bool, False),
         _typed(values, "fix", str, None),
-        dict(parse_input(str(one)) for one in _typed(values, "inputs", list, [])),
+        dict(parse_input(str(given)) for given in _typed(values, "inputs", list, [])),
         tuple(parse_launcher(launcher)) if launcher else (),
         Options(backend, seconds, int(memory)),
     )

@@ -85,7 +85,7 @@ def offsets_of(
     source: Source, place: types.Range, encoding: str, cell: int | None = None
 ) -> tuple[int, int]:
     start, end = sorted(
-        from_editor(source, EditorPosition(one.line, one.character, cell), encoding)
-        for one in (place.start, place.end)
+        from_editor(source, EditorPosition(edge.line, edge.character, cell), encoding)
+        for edge in (place.start, place.end)
     )
     return start, end

@@ -95,7 +95,7 @@ def fix_all(
 def _one_round(report: Report, unsafe: bool) -> list[Fix]:
     wanted = [
         finding
-        for finding in sorted(report.findings, key=lambda one: one.severity == "hint")
+        for finding in sorted(report.findings, key=lambda finding: finding.severity == "hint")
         if finding.weight != "hint"
     ]
     fixes = _verifier(report).best(wanted, unsafe)

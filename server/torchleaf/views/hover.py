@@ -78,11 +78,13 @@ def explain_bindings(report: Report, line: int | None = None) -> list[Explanatio
 
     For a line that binds none, the largest tensor expression that starts first on it.
     """
-    found = [one for one in bindings(report.analysis) if line in (None, one.node.lineno)]
+    found = [
+        sighting for sighting in bindings(report.analysis) if line in (None, sighting.node.lineno)
+    ]
     if not found and line is not None:
         nodes = [node for node in report.analysis.observations.tensors() if node.lineno == line]
-        seen = [one for node in nodes if (one := sighting_of(report.analysis, node))]
-        found = sorted(seen, key=lambda one: (one.span.start, -one.span.end))[:1]
+        seen = filter(None, (sighting_of(report.analysis, node) for node in nodes))
+        found = sorted(seen, key=lambda sighting: (sighting.span.start, -sighting.span.end))[:1]
     if not found and line is not None:
         unknown = unknown_bindings(report.analysis, line)
         return [explain(report, sighting, is_tensor=False) for sighting in unknown]
@@ -193,7 +195,10 @@ def _reached_leaves(rows: Sequence[Row]) -> list[Sentence]:
     passes = [backward for row in rows for backward in row.passes]
     if not passes:
         return []
-    start, complete = ("Its backward at ", passes[0].span), all(one.is_complete for one in passes)
+    start, complete = (
+        ("Its backward at ", passes[0].span),
+        all(backward.is_complete for backward in passes),
+    )
     names = list(dict.fromkeys(name for backward in passes for name in backward.leaves))
     if not names:
         nothing = complete and all(backward.is_empty for backward in passes)

@@ -88,7 +88,7 @@ def tensor_at(analysis: Analysis, offset: int) -> Sighting | None:
     if isinstance(node, ast.Attribute) and isinstance(call, ast.Call) and call.func is node:
         result = sighting_of(analysis, call)
         made_it = result and any(
-            getattr(one.facts.step, "name", "") == node.attr for one in result.states
+            getattr(state.facts.step, "name", "") == node.attr for state in result.states
         )
         return result if made_it or sighting_of(analysis, node.value) else None
     return sighting_of(analysis, node)

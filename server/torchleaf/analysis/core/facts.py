@@ -128,19 +128,19 @@ def update_all(m: Machine, tensors: Sequence[Tensor], change: Callable[[Facts], 
         if (new := m.lift(change, old)) != old:
             m.write(tensor, FACTS, new)
         originals.update(dict.fromkeys(tensor.may_be))
-    doubles = dict.fromkeys(one for each in originals for one in (each, *each.stand_ins))
+    doubles = dict.fromkeys(tensor for each in originals for tensor in (each, *each.stand_ins))
     changed = set(tensors)
-    update_perhaps(m, [one for one in doubles if one not in changed], change)
+    update_perhaps(m, [double for double in doubles if double not in changed], change)
 
 
 def update_each(m: Machine, value: Value, change: Callable[..., Facts], *trees: Any) -> None:
     """Updates whichever tensor the value is on each path."""
 
-    def one(option: Value) -> None:
+    def handle(option: Value) -> None:
         if (tensor := as_tensor(option)) is not None:
             update(m, tensor, change, *trees)
 
-    m.split(value, one)
+    m.split(value, handle)
 
 
 def update_perhaps(
@@ -171,9 +171,9 @@ def update_perhaps(
 
 
 def note_kept(m: Machine, tensor: Tensor) -> None:
-    for one in (tensor, *tensor.doubles()) if m.reached else ():
-        one.kept = one.kept or m.here
-        m.entry.notes.setdefault(("kept", one), m.here)
+    for other in (tensor, *tensor.doubles()) if m.reached else ():
+        other.kept = other.kept or m.here
+        m.entry.notes.setdefault(("kept", other), m.here)
 
 
 def set_grad(m: Machine, tensor: Tensor, grad: Tree[Grad]) -> None:

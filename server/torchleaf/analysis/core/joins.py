@@ -116,8 +116,8 @@ def _blur_values(state: State, options: list[Value]) -> Value:
     kind = kinds[0] if len(set(kinds)) == 1 else None
     symbol = Unknown(state.birth, kind or ("plain" if all(kinds) else None))
     symbol.why = _first_why(options)
-    tensors += [one.shadow for one in others if isinstance(one, Unknown) and one.shadow]
-    if tensors and all(isinstance(one, (Const, Unknown)) for one in others):
+    tensors += [other.shadow for other in others if isinstance(other, Unknown) and other.shadow]
+    if tensors and all(isinstance(value, (Const, Unknown)) for value in others):
         # A write to the symbol must reach the tensors that it may be.
         shadow = symbol.shadow = stand_in(state, tensors)
         shadow.slots = {FACTS: Facts(tensor=shadow), GRAD: UNKNOWN_GRAD}
@@ -137,14 +137,16 @@ def kind_of(value: Value) -> Kind | None:
 
 def stand_in(state: State, tensors: Sequence[Tensor]) -> Tensor:
     """A tensor that may be any of these."""
-    tensor = Tensor(state.birth, min(one.time for one in tensors), tensors[0].place)
-    facts = blur_facts([facts for one in tensors for facts in leaves(one.slots[FACTS])])
+    tensor = Tensor(state.birth, min(tensor.time for tensor in tensors), tensors[0].place)
+    facts = blur_facts([facts for tensor in tensors for facts in leaves(tensor.slots[FACTS])])
     tensor.slots[FACTS] = facts._replace(tensor=tensor)
-    tensor.slots[GRAD] = blur(state, [grad for one in tensors for grad in leaves(one.slots[GRAD])])
+    tensor.slots[GRAD] = blur(
+        state, [grad for tensor in tensors for grad in leaves(tensor.slots[GRAD])]
+    )
     tensor.name, tensor.why = tensors[0].name, _first_why(tensors)
     tensor.used = True
-    tensor.escaped = any(one.escaped for one in tensors)
-    tensor.base = next((one.base for one in tensors if one.base), None)
+    tensor.escaped = any(tensor.escaped for tensor in tensors)
+    tensor.base = next((tensor.base for tensor in tensors if tensor.base), None)
     may_be_any(state, tensor, tensors)
     return tensor
 
@@ -152,8 +154,8 @@ def stand_in(state: State, tensors: Sequence[Tensor]) -> Tensor:
 def may_be_any(state: State, tensor: Tensor, others: Sequence[Tensor]) -> None:
     """Notes that a new tensor may be the same object as any of the others."""
     originals = dict.fromkeys(tensor.may_be)
-    for one in others:
-        originals.update(dict.fromkeys((one, *one.may_be)))
+    for other in others:
+        originals.update(dict.fromkeys((other, *other.may_be)))
     added = tuple(originals)[len(tensor.may_be) :]
     tensor.may_be += added
     for original in added:

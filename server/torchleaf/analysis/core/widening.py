@@ -37,7 +37,7 @@ def covers(old: Any, new: Any, then: Mapping[Slot, Any] = _NOW, depth: int = 0) 
     kind = type(old)
     if kind is Choice or type(new) is Choice:
         olds = leaves(old)
-        return all(_any_covers(olds, one, then, depth) for one in leaves(new))
+        return all(_any_covers(olds, option, then, depth) for option in leaves(new))
     if kind is Unknown:
         if old.shadow is not None:
             other = new.shadow if type(new) is Unknown else new
@@ -94,7 +94,7 @@ def acts_alike(old: Any, new: Any, path: Path, is_exact: bool) -> bool:
     if type(first) is Unknown and any(_is_about(atom, first) for atom in path):
         return False
     conduct = _conduct(first, is_exact)
-    return conduct is not None and all(_conduct(one, is_exact) == conduct for one in others)
+    return conduct is not None and all(_conduct(other, is_exact) == conduct for other in others)
 
 
 def _is_about(atom: Atom, symbol: Unknown) -> bool:
@@ -117,7 +117,7 @@ def _conduct(value: Any, is_exact: bool) -> object:
         return None if inner is None else (value.kind, value.type_name, value.rank, inner)
     if type(value) is not Tensor or is_exact:
         return None
-    facts = {(*traits(one), one.cut is None) for one in leaves(value.slots[FACTS])}
+    facts = {(*traits(option), option.cut is None) for option in leaves(value.slots[FACTS])}
     return facts if len(facts) == 1 else None
 
 
@@ -129,10 +129,10 @@ def is_blank(old: Any) -> bool:
 def outline_of(tree: Any) -> frozenset[Any]:
     """What a tensor's slot says, without the symbols and places that each pass makes anew."""
     return frozenset(
-        tuple("symbol" if _is_symbol(fact) else fact for fact in traits(one))
-        if type(one) is Facts
-        else getattr(one, "state", type(one))
-        for one in leaves(tree)
+        tuple("symbol" if _is_symbol(fact) else fact for fact in traits(facts))
+        if type(facts) is Facts
+        else getattr(facts, "state", type(facts))
+        for facts in leaves(tree)
     )
 
 

@@ -62,7 +62,7 @@ def typed(
         value.kind = refined.kind and "plain"
         return value
     atom = condition(value, IS_NONE, f"{value.name} is None").atom
-    either: Value = m.lift(lambda one: one, Choice(atom, NONE, refined))
+    either: Value = m.lift(lambda option: option, Choice(atom, NONE, refined))
     return either
 
 
@@ -136,7 +136,7 @@ def _generic(m: Machine, symbol: Unknown, node: ast.Subscript, scope: Scope) -> 
     is_open = name in _SEQUENCES or _is_ellipsis(arguments[-1])
     if name not in (*_SEQUENCES, "tuple", "Tuple"):
         return symbol
-    items = [typed(m, m.unknown(), one, scope) for one in arguments[: 1 if is_open else None]]
+    items = [typed(m, m.unknown(), node, scope) for node in arguments[: 1 if is_open else None]]
     if all(isinstance(item, Unknown) for item in items):
         symbol.kind = "plain" if all(getattr(item, "kind", None) for item in items) else None
         return symbol

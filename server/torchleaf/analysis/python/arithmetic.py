@@ -68,7 +68,8 @@ def acts_as_tensor(value: Value) -> bool:
 def _is_scalar(value: Value) -> bool:
     """Whether, on every path, arithmetic on it has no side effects."""
     return all(
-        type(one) is Const or (type(one) is Unknown and one.shadow is None) for one in leaves(value)
+        type(option) is Const or (type(option) is Unknown and option.shadow is None)
+        for option in leaves(value)
     )
 
 
@@ -98,9 +99,9 @@ def binary(m: Machine, op: type, left: Value, right: Value) -> Value:
         result = m.lift(partial(binary, m, op), left, right)
         m.after_join()
     elif isinstance(left, Choice):
-        result = m.split(left, lambda one: binary(m, op, one, right))
+        result = m.split(left, lambda option: binary(m, op, option, right))
     elif isinstance(right, Choice):
-        result = m.split(right, lambda one: binary(m, op, left, one))
+        result = m.split(right, lambda option: binary(m, op, left, option))
     elif isinstance(left, (List, Tuple)) or isinstance(right, (List, Tuple)):
         result = _on_sequences(m, op, left, right)
     elif op is ast.Add and kind_of(left) == "str":
@@ -141,18 +142,18 @@ def _result_kind(op: type, left: Value, right: Value) -> Kind | None:
 
 
 def _symbolic(m: Machine, op: type, left: Value, right: Value) -> Value:
-    symbols = [one for one in (left, right) if isinstance(one, Unknown)]
+    symbols = [side for side in (left, right) if isinstance(side, Unknown)]
     if not symbols or isinstance(left, Dict) or isinstance(right, Dict):
         escape(m, [left, right])
         return m.unknown()
     kind = _result_kind(op, left, right)
     key = (op, left, right)
     # Equal expressions give one symbol, so that two tests of `step % 10` agree.
-    repeats = all(isinstance(one, (Const, Unknown)) for one in (left, right))
+    repeats = all(isinstance(value, (Const, Unknown)) for value in (left, right))
     result: Unknown | None = symbols[0].derived.get(key) if repeats else None
     if result is None:
         result = m.unknown(kind)
-        result.cut = next((one.cut for one in symbols if one.cut), None)
+        result.cut = next((symbol.cut for symbol in symbols if symbol.cut), None)
         if repeats:
             result.born = symbols[0].born
             symbols[0].derived[key] = result
@@ -197,7 +198,7 @@ def _perhaps_in_place(facts: Facts) -> Facts:
 def augmented(m: Machine, op: ast.operator, old: Value, other: Value) -> Value:
     name = _BINARY[type(op)][0]
     if isinstance(old, Choice):
-        result: Value = m.split(old, lambda one: augmented(m, op, one, other))
+        result: Value = m.split(old, lambda option: augmented(m, op, option, other))
         return result
     if acts_as_tensor(old) and not isinstance(op, ast.MatMult):
         m.misuse(other)
@@ -228,12 +229,12 @@ def _unary(m: Machine, node: ast.UnaryOp) -> Value:
     if acts_as_tensor(operand):
         return tensor_operator(m, name, operand)
 
-    def apply(one: Value) -> Value:
-        if acts_as_tensor(one):
-            return tensor_operator(m, name, one)
-        if isinstance(one, Const) and kind_of(one) in ("int", "float") and name != "invert":
-            return Const(fold(one.value))
-        return _symbolic(m, ast.Sub, Const(0), one)
+    def apply(value: Value) -> Value:
+        if acts_as_tensor(value):
+            return tensor_operator(m, name, value)
+        if isinstance(value, Const) and kind_of(value) in ("int", "float") and name != "invert":
+            return Const(fold(value.value))
+        return _symbolic(m, ast.Sub, Const(0), value)
 
     result: Value = m.split(operand, apply)
     return result

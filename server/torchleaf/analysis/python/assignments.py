@@ -110,7 +110,7 @@ def _note(
 
 def _unpack(m: Machine, targets: list[ast.expr], items: Items, source: ast.expr | None) -> None:
     values, count = items.values, len(targets)
-    star = next((n for n, one in enumerate(targets) if isinstance(one, ast.Starred)), None)
+    star = next((n for n, node in enumerate(targets) if isinstance(node, ast.Starred)), None)
     fits = len(values) == count if star is None else len(values) >= count - 1
     parts = source.elts if isinstance(source, (ast.Tuple, ast.List)) and star is None else []
     for n, target in enumerate(targets):

@@ -23,23 +23,23 @@ def _attribute(m: Machine, node: ast.Attribute) -> Value:
 def _get(m: Machine, choice: Choice[Value], name: str) -> Value:
     if is_tensor(choice):
         return getter[Tensor](m, choice, name)
-    value: Value = m.split(choice, lambda one: m.get(one, name))
+    value: Value = m.split(choice, lambda option: m.get(option, name))
     return value
 
 
 @setter(Choice)
 def _set(m: Machine, choice: Choice[Value], name: str, value: Value) -> None:
-    m.split(choice, lambda one: m.set(one, name, value))
+    m.split(choice, lambda option: m.set(option, name, value))
 
 
 @item_getter(Choice)
 def _get_item(m: Machine, choice: Choice[Value], index: Value) -> Value:
     if is_tensor(choice):
         return item_getter[Tensor](m, choice, index)
-    value: Value = m.split(choice, lambda one: m.get_item(one, index))
+    value: Value = m.split(choice, lambda option: m.get_item(option, index))
     return value
 
 
 @item_setter(Choice)
 def _set_item(m: Machine, choice: Choice[Value], index: Value, value: Value) -> None:
-    m.split(choice, lambda one: m.set_item(one, index, value))
+    m.split(choice, lambda option: m.set_item(option, index, value))

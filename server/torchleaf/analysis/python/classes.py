@@ -49,7 +49,7 @@ from torchleaf.analysis.python.symbols import member
 @statement(ast.ClassDef)
 def _class(m: Machine, node: ast.ClassDef) -> None:
     bases = [cls for base in node.bases if (cls := base_class(m, m.eval(base)))]
-    cls = Class(m.birth, node.name, linearised([one for base in bases for one in base.lineage]))
+    cls = Class(m.birth, node.name, linearised([cls for base in bases for cls in base.lineage]))
     cls.node, cls.source = node, m.frame.site.source
     frame = m.frame
     outer, scope = frame.scope, ClassScope(m.birth, frame.scope, cls)
@@ -94,7 +94,7 @@ def _read_property(call: Call) -> Value:
 
 def _bound(m: Machine, value: Value, receiver: Value, cls: Class) -> Value:
     if isinstance(value, Choice):
-        either: Value = m.split(value, lambda one: _bound(m, one, receiver, cls))
+        either: Value = m.split(value, lambda option: _bound(m, option, receiver, cls))
         return either
     if isinstance(value, Descriptor):
         if value.kind == "property":
@@ -116,7 +116,7 @@ def _attribute(m: Machine, instance: Instance, name: str) -> Value:
         return _inherited(m, instance, name)
     if type(stored) is Choice and MISSING in leaves(stored):
         stored = m.split(
-            stored, lambda one: _inherited(m, instance, name) if one is MISSING else one
+            stored, lambda option: _inherited(m, instance, name) if option is MISSING else option
         )
     return stored
 
@@ -231,7 +231,9 @@ def _iterate(m: Machine, instance: Instance) -> Stream:
 
 @native("builtins.super")
 def _super(call: Call) -> Value:
-    frame = next((one for one in call.m.frame.stack() if one.function and one.function.owner), None)
+    frame = next(
+        (frame for frame in call.m.frame.stack() if frame.function and frame.function.owner), None
+    )
     if len(call.args) == 2 and isinstance(call.args[0], Class):
         return Super(call.args[0], call.args[1])
     if frame and frame.function and frame.function.owner and frame.receiver:

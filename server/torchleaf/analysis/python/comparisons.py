@@ -97,9 +97,10 @@ def _comparison(m: Machine, op: type, left: Value, right: Value) -> Value:
 def _may_be_elementwise(*values: Value) -> bool:
     has_text = any(value == NONE or kind_of(value) == "str" for value in values)
     vague = any(
-        isinstance(one, Tensor) or (isinstance(one, Unknown) and one.kind in (None, "array"))
+        isinstance(option, Tensor)
+        or (isinstance(option, Unknown) and option.kind in (None, "array"))
         for value in values
-        for one in leaves(value)
+        for option in leaves(value)
     )
     return vague and not has_text
 
@@ -198,7 +199,7 @@ def _contains(m: Machine, container: Value, item: Value) -> Tree[bool]:
             return either(None)
         answer: Tree[bool] = either(False if items.exact else None)
         for value in items.values[: items.sure]:
-            same = combine(lambda one: equal(m, item, one), [value], m.path)
+            same = combine(lambda option: equal(m, item, option), [value], m.path)
             answer = combine(operator.or_, [same, answer], m.path)
             if size(answer) > limits.LARGEST_CONDITION:
                 return either(None)
@@ -212,5 +213,7 @@ def _has_key(m: Machine, mapping: Dict, key: Value) -> Tree[bool]:
     plain = all(isinstance(other, Const) for other in (key, *mapping.slots))
     elsewhere = either(False if plain or not mapping.slots else None)
     stored = mapping.slots.get(key, MISSING)
-    answer: Tree[bool] = combine(lambda one: one is not MISSING or elsewhere, [stored], m.path)
+    answer: Tree[bool] = combine(
+        lambda option: option is not MISSING or elsewhere, [stored], m.path
+    )
     return answer

@@ -57,7 +57,7 @@ def _comprehension(m: Machine, node: Comprehension) -> Value:
             stream = replace(stream, samples=0, sure=0, exact=False)
         before = len(items.values)
         loop(m, stream, lambda item: filtered(clause, item, depth))
-        is_one_module = [type(one) for one in items.values[before:]] == [Instance]
+        is_one_module = [type(value) for value in items.values[before:]] == [Instance]
         if is_one_module and not stream.samples and not only_computes(m):
             # One sample would pass for the very item, at whichever index it is looked for.
             loop(m, stream, lambda item: filtered(clause, item, depth))

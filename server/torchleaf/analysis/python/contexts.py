@@ -58,7 +58,7 @@ def _with(m: Machine, node: ast.With | ast.AsyncWith) -> None:
         manager = m.eval(item.context_expr)
         m.node = item.context_expr
         trains = m.common_modes.records and "backward" in effects_of(node).calls
-        m.split(manager, lambda one: within(m, one, body))
+        m.split(manager, lambda option: within(m, option, body))
 
     enter(0)
 
@@ -172,8 +172,13 @@ def _attempt(m: Machine, node: ast.Try) -> None:
 
 def _imports_torch(node: ast.Try) -> bool:
     """Whether the `try` guards imports of torch, which is taken to be installed."""
-    names = [alias.name for one in node.body if isinstance(one, ast.Import) for alias in one.names]
-    names += [one.module or "" for one in node.body if isinstance(one, ast.ImportFrom)]
+    names = [
+        alias.name
+        for statement in node.body
+        if isinstance(statement, ast.Import)
+        for alias in statement.names
+    ]
+    names += [line.module or "" for line in node.body if isinstance(line, ast.ImportFrom)]
     return any(name.partition(".")[0] == "torch" for name in names)
 
 
@@ -214,7 +219,7 @@ def _caught(node: ast.Try) -> frozenset[str]:
 def _stop_anywhere(m: Machine, held: dict[Slot, list[Any]], started: int) -> None:
     """Brings the state to where an exception may have left it: any write may have been the last."""
     # Names last: a join of them may have to look at their tensors' slots.
-    for (obj, key), values in sorted(held.items(), key=lambda one: isinstance(one[0][0], Scope)):
+    for (obj, key), values in sorted(held.items(), key=lambda item: isinstance(item[0][0], Scope)):
         if isinstance(obj, Frame) or (isinstance(obj, Scope) and obj.born >= started):
             continue
         if isinstance(obj, Scope):

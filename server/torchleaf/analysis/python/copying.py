@@ -86,9 +86,9 @@ def _deepcopy(call: Call) -> Value:
     def deep(value: Any, seen_as: Any = None) -> Any:
         m.budget -= 1
         if isinstance(value, Choice):
-            if all(isinstance(one, Tensor) for one in leaves(value)):
+            if all(isinstance(option, Tensor) for option in leaves(value)):
                 event.tensors.append(m.snapshot(facts_of(m, value)))
-            return m.lift(lambda one: deep(one, value), value)
+            return m.lift(lambda option: deep(option, value), value)
         if isinstance(value, Items):
             return value.each(deep)
         if isinstance(value, Tuple):

@@ -54,8 +54,8 @@ def _rivals(mapping: Dict, key: Value) -> list[Value]:
 
 @item_setter(Dict)
 def store(m: Machine, mapping: Dict, key: Value, value: Value) -> None:
-    if isinstance(key, Choice) and all(type(one) is Const for one in leaves(key)):
-        m.split(key, lambda one: store(m, mapping, one, value))
+    if isinstance(key, Choice) and all(type(option) is Const for option in leaves(key)):
+        m.split(key, lambda option: store(m, mapping, option, value))
         return
     key = _key(m, key)
     rivals = _rivals(mapping, key)
@@ -83,7 +83,7 @@ def _forget_entries(m: Machine, mapping: Dict, keys: list[Value], new: Value) ->
 def lookup(m: Machine, mapping: Dict, key: Value, default: Value | None) -> Value:
     """The value under a key. Without a default, paths on which it is missing are left out."""
     if isinstance(key, Choice):
-        value: Value = m.split(key, lambda one: lookup(m, mapping, one, default))
+        value: Value = m.split(key, lambda option: lookup(m, mapping, option, default))
         return value
     key = _key(m, key)
     stored: Value = m.read(mapping, key)
@@ -95,8 +95,8 @@ def lookup(m: Machine, mapping: Dict, key: Value, default: Value | None) -> Valu
         options.append(m.unknown())
     if default is not None:
         options.append(default)
-    fallback = one_of(m, options or [one for one in leaves(stored) if one is not MISSING])
-    found: Value = m.lift(lambda one: fallback if one is MISSING else one, stored)
+    fallback = one_of(m, options or [option for option in leaves(stored) if option is not MISSING])
+    found: Value = m.lift(lambda option: fallback if option is MISSING else option, stored)
     m.after_join()
     return found
 
@@ -111,7 +111,7 @@ def _get_item(m: Machine, mapping: Dict, key: Value) -> Value:
 def entries(m: Machine, mapping: Value) -> Items:
     """The (key, value) pairs of a mapping."""
     if isinstance(mapping, Choice):
-        items: Items = m.split(mapping, lambda one: entries(m, one))
+        items: Items = m.split(mapping, lambda option: entries(m, option))
         return items
     if not isinstance(mapping, Dict):
         escape(m, [mapping])
@@ -120,7 +120,7 @@ def entries(m: Machine, mapping: Value) -> Items:
     perhaps: list[Value] = []
     for key in mapping.slots:
         stored = m.read(mapping, key)
-        present = [one for one in leaves(stored) if one is not MISSING]
+        present = [option for option in leaves(stored) if option is not MISSING]
         if not isinstance(key, Value):
             perhaps.append(pair(m.unknown("plain"), m.unknown()))
         elif len(present) == len(leaves(stored)) and not isinstance(key, Unknown):
@@ -242,7 +242,7 @@ def _set_default(call: Call) -> Value:
 def _update(call: Call) -> Value:
     m, mapping = call.m, _receiver(call)
     if (other := call.given(1)) is not None:
-        is_mapping = any(isinstance(one, (Dict, Unknown, Instance)) for one in leaves(other))
+        is_mapping = any(isinstance(option, (Dict, Unknown, Instance)) for option in leaves(other))
         update(m, mapping, entries(m, other) if is_mapping else m.items(other))
     for name, value in call.keywords.items():
         store(m, mapping, Const(name), value)

@@ -173,11 +173,11 @@ def pass_over(function: Function, call: Call, reason: Reason) -> Value:
 def _call_either(callee: Choice[Value], call: Call) -> Value:
     node = call.m.node
 
-    def one(option: Value) -> Value:
+    def handle(option: Value) -> Value:
         call.m.node = node
         return call.m.call(option, call.with_args(list(call.args)))
 
-    result: Value = call.m.split(callee, one)
+    result: Value = call.m.split(callee, handle)
     return result
 
 
@@ -233,8 +233,12 @@ def invoke(
 def _as_tensors(m: Machine, function: Function, result: Value) -> Value:
     """Trusts a promise to return a tensor. `-> float` is too often said of one to be trusted."""
 
-    def tensor(one: Value) -> Value:
-        return shadow(m, one) if type(one) is Unknown and not (one.kind or one.dotted) else one
+    def tensor(option: Value) -> Value:
+        return (
+            shadow(m, option)
+            if type(option) is Unknown and not (option.kind or option.dotted)
+            else option
+        )
 
     returns = getattr(function.node, "returns", None)
     if Unknown in map(type, leaves(result)) and is_tensor(

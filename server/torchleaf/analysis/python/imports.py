@@ -67,7 +67,7 @@ def _lookup(m: Machine, scope: Scope, name: str) -> Value:
     if type(value) is Choice:
         either: Value = prune(value, m.path)
         if Imported in map(type, value.leaves):
-            either = m.lift(lambda one: _resolved(m, one), either)
+            either = m.lift(lambda option: _resolved(m, option), either)
         return either
     return _resolved(m, value) if type(value) is Imported else value
 
@@ -102,7 +102,9 @@ def _global(m: Machine, module: Module, name: str) -> Value | None:
         module.asked.add("*")
         _run_for(m, module, module.source, "*")
     if value is None and not name.startswith("_"):
-        return next(filter(None, (_exported(m, one, name) for one in reversed(module.stars))), None)
+        return next(
+            filter(None, (_exported(m, value, name) for value in reversed(module.stars))), None
+        )
     return value
 
 
@@ -178,7 +180,7 @@ def _submodule(m: Machine, module: Module, name: str) -> Module | None:
 @getter(Module)
 def _module_member(m: Machine, module: Module, name: str) -> Value:
     value = _global(m, module, name) or _submodule(m, module, name) or module.unbound.part(name)
-    found: Value = m.lift(lambda one: _resolved(m, one), value)
+    found: Value = m.lift(lambda option: _resolved(m, option), value)
     return found
 
 

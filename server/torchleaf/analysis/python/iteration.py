@@ -74,7 +74,7 @@ def _enumerate(call: Call) -> Value:
 
 
 def _zipped(m: Machine, iterables: list[Value]) -> Stream:
-    streams = [m.iterate(one) for one in iterables]
+    streams = [m.iterate(iterable) for iterable in iterables]
     bounded = [stream for stream in streams if not stream.endless]
     samples = min((stream.samples for stream in bounded), default=2)
     # Samples pair up only with as many others. Past its sure items, a list may hold any of them.
@@ -98,7 +98,7 @@ def _zipped(m: Machine, iterables: list[Value]) -> Stream:
 def _zip(call: Call) -> Value:
     m = call.m
     if call.more_args or not call.args:
-        rows = [another(m, m.items(one).values) for one in (*call.args, *call.others)]
+        rows = [another(m, m.items(value).values) for value in (*call.args, *call.others)]
         return Stream(lambda _: Tuple(Items.some(rows or [m.unknown()])), holds=tuple(rows))
     return _zipped(m, call.args)
 
@@ -190,13 +190,13 @@ def _extreme(call: Call) -> Value:
     m = call.m
     items = m.items(call.args[0]) if len(call.args) == 1 else Items.of(call.args)
     numbers = [
-        one.value
-        for one in items.values
-        if kind_of(one) in ("int", "float") and isinstance(one, Const)
+        constant.value
+        for constant in items.values
+        if kind_of(constant) in ("int", "float") and isinstance(constant, Const)
     ]
     if items.exact and numbers and len(numbers) == len(items.values) and not call.keywords:
         return Const(min(numbers) if call.short_name == "min" else max(numbers))
-    kinds = {kind_of(one) for one in items.values}
+    kinds = {kind_of(value) for value in items.values}
     if any(map(may_be_tensor, items.values)):
         return another(m, items.values)
     return m.unknown(
@@ -211,9 +211,9 @@ def _any_or_all(call: Call) -> Value:
     decisive = call.short_name == "any"
     answer = either(not decisive if items.exact else None)
     for position, item in enumerate(items.values):
-        one = truth(m, item)
+        is_true = truth(m, item)
         if position < items.sure and size(answer) <= limits.LARGEST_CONDITION:
             answer = combine(
-                lambda a, b: decisive if decisive in (a, b) else a, [answer, one], m.path
+                lambda a, b: decisive if decisive in (a, b) else a, [answer, is_true], m.path
             )
     return as_value(m, answer if size(answer) <= limits.LARGEST_CONDITION else None)

@@ -55,7 +55,7 @@ def _likeness(item: Value) -> Hashable:
 def _has_constant(item: Value) -> bool:
     if type(item) is Tuple:
         return any(map(_has_constant, item.items.values))
-    return any(isinstance(one, Const) for one in leaves(item))
+    return any(isinstance(option, Const) for option in leaves(item))
 
 
 def _perhaps_runs() -> Tree[bool]:
@@ -63,7 +63,7 @@ def _perhaps_runs() -> Tree[bool]:
 
 
 def _is_building(m: Machine) -> bool:
-    return any(getattr(one.site.function, "name", "") == "__init__" for one in m.frame.stack())
+    return any(getattr(frame.site.function, "name", "") == "__init__" for frame in m.frame.stack())
 
 
 def _pared(m: Machine, stream: Stream) -> Stream:

@@ -192,7 +192,7 @@ class Passes(Narrowing):
 
 
 def _has_identity(value: Value) -> bool:
-    return any(kind_of(one) is None for one in leaves(value))
+    return any(kind_of(option) is None for option in leaves(value))
 
 
 def _same_number(old: Const, new: Const) -> bool:

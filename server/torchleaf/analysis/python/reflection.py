@@ -110,7 +110,9 @@ def _has(m: Machine, value: Value, name: str | None) -> Tree[bool]:
         vague = OPEN in value.slots or dynamic or inherits
         elsewhere = either(True if find(m, lineage, name) else None if vague else False)
         stored = value.slots.get(name, MISSING)
-        answer: Tree[bool] = combine(lambda one: one is not MISSING or elsewhere, [stored], m.path)
+        answer: Tree[bool] = combine(
+            lambda option: option is not MISSING or elsewhere, [stored], m.path
+        )
         return answer
     if isinstance(value, Unknown):
         return condition(value, ("hasattr", name), f"{value.name} has {name}")
@@ -131,7 +133,7 @@ def _getattr(call: Call) -> Value:
         m.numbers_tested += any(map(str.isdigit, name))  # It may come from a loop's counter.
         if default is None:
             return m.get(owner, name)
-        has = combine(lambda one: _has(m, one, name), [owner], m.path)
+        has = combine(lambda option: _has(m, option, name), [owner], m.path)
         value: Value = m.branch(has, lambda: m.get(owner, name), lambda: default)
         return value
 
@@ -148,7 +150,7 @@ def _setattr(call: Call) -> Value:
         if (name := _name(key)) is not None:
             m.set(owner, name, value)
         else:
-            m.split(owner, lambda one: store_anywhere(m, one, value))
+            m.split(owner, lambda option: store_anywhere(m, option, value))
 
     m.split(call.arg(1), put)
     return NONE
@@ -211,6 +213,6 @@ def _anything(call: Call) -> Value:
     m = call.m
     scope = m.frame.scope if call.short_name == "exec" else m.frame.scope.module
     for name, value in list(scope.slots.items()):
-        if any(isinstance(one, (Tensor, Const)) for one in leaves(value)):
+        if any(isinstance(option, (Tensor, Const)) for option in leaves(value)):
             forget_name(m, scope, str(name), "may change", Reach.ANYTHING)
     return m.unknown()

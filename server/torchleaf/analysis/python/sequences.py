@@ -82,7 +82,9 @@ def tuple_of(m: Machine, items: Items) -> Tuple:
     if weight <= limits.HEAVIEST_TUPLE:
         return Tuple(items)
     escape(m, [value for value in items.values if isinstance(value, (Tuple, Choice))])
-    return Tuple(items.each(lambda one: m.unknown() if isinstance(one, (Tuple, Choice)) else one))
+    return Tuple(
+        items.each(lambda value: m.unknown() if isinstance(value, (Tuple, Choice)) else value)
+    )
 
 
 @expression(ast.List)
@@ -151,7 +153,7 @@ def _position(m: Machine, items: Items, index: Value) -> int | None:
 def item_at(m: Machine, items: Items, index: Value) -> Value:
     value: Value
     if isinstance(index, Choice):
-        value = m.split(index, lambda one: item_at(m, items, one))
+        value = m.split(index, lambda option: item_at(m, items, option))
     elif (position := _position(m, items, index)) is not None:
         value = prune(items.values[position], m.path)
     elif items.exact and not isinstance(index, Const):

@@ -65,7 +65,7 @@ def _get(m: Machine, symbol: Unknown, name: str) -> Value:
 def _or_else(m: Machine, stored: Value, default: Value) -> Value:
     if stored is MISSING and type(default) is not Choice:
         return default
-    value: Value = m.lift(lambda one: default if one is MISSING else one, stored)
+    value: Value = m.lift(lambda option: default if option is MISSING else option, stored)
     return value
 
 

@@ -126,10 +126,12 @@ def _numpy_function(call: Call) -> Value:
     if any(map(is_tensor, call.args)) and name not in ("array", "asarray"):
         return m.unknown()  # Many of these give a tensor back.
     if name == "meshgrid" and not call.more_args:
-        return Tuple(Items.of(_array_like(m, one) for one in call.args))
+        return Tuple(Items.of(_array_like(m, value) for value in call.args))
     result = inert(call, "", None)
     result.kind, result.free = "array", False
-    result.cut = next((one.cut for one in call.args if isinstance(one, Unknown) and one.cut), None)
+    result.cut = next(
+        (given.cut for given in call.args if isinstance(given, Unknown) and given.cut), None
+    )
     if "dtype" in call.keywords:
         result.dtype = _numpy_dtype(call.keywords["dtype"])
     elif name in _FLOAT_MAKERS and _makes_floats(call, name):
@@ -147,7 +149,7 @@ def _numpy_function(call: Call) -> Value:
 def _shared_dtype(value: Value) -> str | None:
     """That of an array, or of all the arrays in a list."""
     arrays = value.items.values if isinstance(value, (List, Tuple)) else (value,)
-    dtypes = [one.dtype if isinstance(one, Unknown) else None for one in arrays]
+    dtypes = [array.dtype if isinstance(array, Unknown) else None for array in arrays]
     return agreed(dtypes or [None])
 
 

@@ -51,11 +51,18 @@ class _Walk:
         self.seen: dict[Visit, bool] = {}
 
     def run(self, roots: list[Tree[Facts]]) -> None:
-        pending: list[tuple[Tree[Facts], bool, Step | None]] = [(one, True, None) for one in roots]
+        pending: list[tuple[Tree[Facts], bool, Step | None]] = [
+            (root, True, None) for root in roots
+        ]
         while pending:
             tree, sure, user = pending.pop()
             options: list[Facts] = leaves(prune(tree, self.m.path))
-            alike = agreed([(one.tensor, one.step, one.leaf, one.requires_grad) for one in options])
+            alike = agreed(
+                [
+                    (option.tensor, option.step, option.leaf, option.requires_grad)
+                    for option in options
+                ]
+            )
             for facts in options[:1] if alike else options:
                 step = self.visit(facts, sure and alike is not None, user)
                 if step is not None:
@@ -114,7 +121,8 @@ class _Walk:
             for tensor in [tensor for edge in edges for tensor in edge.saves]:
                 written = m.read(tensor.memory or tensor, WRITTEN)
                 later = any(
-                    isinstance(one, Mark) and one.time > step.time for one in leaves(written)
+                    isinstance(option, Mark) and option.time > step.time
+                    for option in leaves(written)
                 )
                 if later and not any(step.time in times for times in m.early):
                     event.modified.append(Stale(step, m.snapshot(written), tensor))
@@ -238,4 +246,4 @@ def _is_unused(facts: Facts, walk: _Walk) -> bool:
     tensor = facts.tensor
     if tensor is None or facts.step is None:
         return False
-    return all(one not in walk.tensors for one in (tensor, *tensor.doubles()))
+    return all(other not in walk.tensors for other in (tensor, *tensor.doubles()))

@@ -137,7 +137,7 @@ def _as_tensor(call: Call) -> Value:
     m = call.m
     data = call.given(0, "data") or call.arg(0, "obj")
     options = {"dtype": call.given(1, "dtype") or NONE, "device": call.given(2, "device") or NONE}
-    if all(isinstance(one, (List, Tuple)) or kind_of(one) for one in leaves(data)):
+    if all(isinstance(option, (List, Tuple)) or kind_of(option) for option in leaves(data)):
         flag = {k: v for k, v in call.keywords.items() if k == "requires_grad"}
         return operate(Call(m, [data], {**options, **flag}, name="torch.tensor"))
     flagged = "requires_grad" in call.keywords
@@ -154,7 +154,7 @@ def _as_tensor(call: Call) -> Value:
     target = target_of(Call(m, [data], options, name="to"))
     if default is None:
         # A symbol would say that the program chose a device, which may be a GPU.
-        target = m.lift(lambda one: one._replace(moves=True, device=None), target)
+        target = m.lift(lambda asked: asked._replace(moves=True, device=None), target)
     result = move(m, data, target, call.short_name)
     if flagged:
         set_flag(m, result, True, "method")

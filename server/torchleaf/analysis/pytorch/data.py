@@ -49,7 +49,9 @@ def _tensor_dataset(call: Call, dataset: Instance) -> Value:
 @module_method("__getitem__", owner=TENSOR_DATASET)
 def _row(call: Call, dataset: Instance) -> Value:
     m = call.m
-    return Tuple(m.items(m.get(dataset, "tensors")).each(lambda one: m.get_item(one, call.arg(1))))
+    return Tuple(
+        m.items(m.get(dataset, "tensors")).each(lambda value: m.get_item(value, call.arg(1)))
+    )
 
 
 @module_method("__init__", owner=LOADER)
@@ -75,7 +77,7 @@ def _batches(call: Call, loader: Instance) -> Value:
         m.node = node
         if loader.slots.get(_BATCHED) != Const(True):
             return m.unknown()
-        sample = m.split(m.get(loader, "dataset"), lambda one: _sample(m, one))
+        sample = m.split(m.get(loader, "dataset"), lambda option: _sample(m, option))
         m.node = node
         collate = loader.slots[_COLLATE]
         made = (

@@ -69,7 +69,7 @@ def _device(m: Machine, value: Value) -> Device | None:
 
 def as_device(m: Machine, value: Value) -> Tree[Device | None]:
     """The device that a value names, as the program wrote it: "cuda" has no index yet."""
-    device: Tree[Device | None] = combine(lambda one: _device(m, one), [value], m.path)
+    device: Tree[Device | None] = combine(lambda option: _device(m, option), [value], m.path)
     return device
 
 
@@ -158,7 +158,7 @@ def is_on(device: Device | None, kind: str) -> Tree[bool]:
 def _device_member(m: Machine, device: Device, name: str) -> Value:
     if name == "type" and device.symbol is not None:
         kind: Value = m.lift(
-            lambda one: one, Choice(off_cpu(device.symbol), Const("cuda", True), Const("cpu"))
+            lambda kind: kind, Choice(off_cpu(device.symbol), Const("cuda", True), Const("cpu"))
         )
         return kind
     if name == "type":

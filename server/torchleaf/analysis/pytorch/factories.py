@@ -88,7 +88,9 @@ def lost_link(m: Machine, step: Step) -> Cut | None:
 
 def note_numbered(m: Machine, devices: list[Device | None]) -> None:
     """A GPU's number may come from a loop's counter, and so differ in a later pass."""
-    m.numbers_tested += any(one is not None and isinstance(one.index, int) for one in devices)
+    m.numbers_tested += any(
+        device is not None and isinstance(device.index, int) for device in devices
+    )
 
 
 def factory_step(call: Call, inputs: tuple[Input, ...], data: Value | None) -> Step:
@@ -119,8 +121,8 @@ def manufacture(call: Call, result: Result, like: bool) -> Value:
         if isinstance(data, Unknown) and data.kind == "array":
             rank = data.rank
         facts: Tree[Facts] = combine(
-            lambda one: Facts(
-                device=one,
+            lambda device: Facts(
+                device=device,
                 dtype=made,
                 rank=rank,
                 contiguous=result.contiguous,
@@ -143,7 +145,7 @@ def _default_device(m: Machine, modes: Modes, call: Call, data: Value | None) ->
     # Unless a default is set, `torch.tensor(t)` stays where `t` is.
     if modes.device != CPU or data is None:
         return modes.device
-    models = [facts for one in leaves(data) for facts in _as_data(m, one)]
+    models = [facts for option in leaves(data) for facts in _as_data(m, option)]
     return agreed([facts.device for facts in models])
 
 

@@ -59,7 +59,7 @@ def _share_flag(m: Machine, target: Value, changed: bool) -> None:
         if base is not None and common(facts_of(m, base)).requires_grad is not False:
             update_perhaps(m, [tensor], forget)
         if changed and not tensor.surely_view:
-            views = [view for one in (tensor, *tensor.doubles()) for view in one.views]
+            views = [view for other in (tensor, *tensor.doubles()) for view in other.views]
             update_perhaps(m, descendants(views), forget)
 
 
@@ -170,7 +170,7 @@ def retain_grad(call: Call) -> Value:
     def change(facts: Facts) -> Facts:
         return facts if facts.leaf else facts._replace(retains=facts.leaf is False or None)
 
-    def one(option: Value) -> None:
+    def handle(option: Value) -> None:
         tensor = as_tensor(option)
         if tensor is not None:
             update(m, tensor, change)
@@ -178,5 +178,5 @@ def retain_grad(call: Call) -> Value:
         if tensor is None or common(facts_of(m, tensor)).step is None:
             m.unseen_retain = m.tick()
 
-    m.split(call.args[0], one)
+    m.split(call.args[0], handle)
     return NONE

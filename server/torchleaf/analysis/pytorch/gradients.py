@@ -53,8 +53,8 @@ def _never_gets_grad(m: Machine, facts: Facts) -> bool:
 def give_grad(m: Machine, tensor: Tensor) -> None:
     """Notes that a tensor gets a gradient whether or not it is a leaf."""
     note_kept(m, tensor)
-    for one in (tensor, *tensor.doubles()):
-        one.given_grad = True
+    for other in (tensor, *tensor.doubles()):
+        other.given_grad = True
 
 
 def gradient_for(m: Machine, facts: Facts, has_graph: bool | None) -> Tensor:
@@ -82,8 +82,8 @@ def read_grad(m: Machine, owner: Value) -> Value:
     m.record(GradRead(m.here, m.snapshot(state), use, m.last_backward))
     made: dict[object, Value] = {}
 
-    def value(one: GradState) -> Value:
-        grad = one.grad
+    def value(current: GradState) -> Value:
+        grad = current.grad
         key = grad.is_none or (grad.state, grad.has_graph, grad.value)
         if key not in made:
             made[key] = Absent(use) if grad.is_none else grad.value or _gradient(m, state, grad)
@@ -95,7 +95,7 @@ def read_grad(m: Machine, owner: Value) -> Value:
 
 
 def _gradient(m: Machine, state: Tree[GradState], grad: Grad) -> Value:
-    facts = common(combine(lambda one: one.facts, [state], m.path))
+    facts = common(combine(lambda current: current.facts, [state], m.path))
     tensor = gradient_for(m, facts, grad.has_graph)
     if facts.tensor is not None:
         tensor.slots[OWNER] = facts.tensor
@@ -109,12 +109,12 @@ def _gradient(m: Machine, state: Tree[GradState], grad: Grad) -> Value:
 def write_grad(m: Machine, tensor: Tensor, value: Value) -> None:
     place, time = m.here, m.tick()
 
-    def state(one: Value) -> Grad:
-        if one is MISSING or isinstance(one, Const):
+    def state(value: Value) -> Grad:
+        if value is MISSING or isinstance(value, Const):
             return Grad("cleared", place, time)
-        if isinstance(one, Unknown):
+        if isinstance(value, Unknown):
             return UNKNOWN_GRAD
-        return Grad("filled", place, time, one, common(facts_of(m, one)).requires_grad)
+        return Grad("filled", place, time, value, common(facts_of(m, value)).requires_grad)
 
     set_grad(m, tensor, m.lift(state, value))
     if value != NONE:
@@ -124,7 +124,7 @@ def write_grad(m: Machine, tensor: Tensor, value: Value) -> None:
 def zero_grad(m: Machine, target: Value, to_none: bool | None) -> None:
     cleared = Grad("cleared", m.here, m.tick())
 
-    def one(option: Value) -> None:
+    def handle(option: Value) -> None:
         tensor = as_tensor(option)
         if tensor is None:
             m.unseen_backward = m.tick()
@@ -135,4 +135,4 @@ def zero_grad(m: Machine, target: Value, to_none: bool | None) -> None:
             if not all(grad.is_none for grad in grads):
                 set_grad(m, tensor, UNKNOWN_GRAD)
 
-    m.split(target, one)
+    m.split(target, handle)

@@ -86,14 +86,14 @@ def _member(call: Call, module: Instance, member: Member, base: Tree[Facts]) -> 
     tensor = m.blank_tensor()
     tensor.adopted, tensor.layer = True, module
 
-    def facts(one: Facts) -> Facts:
-        return one._replace(
+    def facts(facts: Facts) -> Facts:
+        return facts._replace(
             tensor=tensor,
             requires_grad=member.is_parameter,
             parameter=member.is_parameter,
-            dtype=one.dtype if member.dtype == "default" else member.dtype,
+            dtype=facts.dtype if member.dtype == "default" else member.dtype,
             rank=member.rank,
-            flagged=one.placed if member.is_parameter else None,
+            flagged=facts.placed if member.is_parameter else None,
         )
 
     tensor.slots[FACTS] = m.lift(facts, base)

@@ -35,7 +35,9 @@ class _ChosenCpu(Device):
 
 
 def _as_default(m: Machine, value: Value) -> Any:
-    return m.lift(lambda one: _ChosenCpu("cpu") if one == CPU else one, as_device(m, value))
+    return m.lift(
+        lambda option: _ChosenCpu("cpu") if option == CPU else option, as_device(m, value)
+    )
 
 
 def switching(
@@ -60,9 +62,9 @@ def switching(
 def recording(m: Machine, on: Any) -> Context:
     place = m.here
 
-    def change(modes: Modes, one: bool | None) -> Modes:
+    def change(modes: Modes, is_on: bool | None) -> Modes:
         where = modes.switched if modes.inference else place
-        return modes._replace(recording=one, switched=where, presumed=None)
+        return modes._replace(recording=is_on, switched=where, presumed=None)
 
     return switching(m, _GRAD_FIELDS, change, on)
 
@@ -85,7 +87,7 @@ def _set_grad_enabled(call: Call) -> Value:
     on, place = truth(m, call.arg(0, "mode")), m.here
     if _stands_alone(m):
         m.switch(
-            lambda modes, one: modes._replace(recording=one, switched=place, presumed=None), on
+            lambda modes, is_on: modes._replace(recording=is_on, switched=place, presumed=None), on
         )
     return recording(m, on)
 
@@ -132,7 +134,9 @@ def autocast(call: Call) -> Value:
 def _other_context(m: Machine, manager: Value) -> Value:
     if isinstance(manager, Device) or (isinstance(manager, Unknown) and names_device(manager)):
         device = _as_default(m, manager)
-        return switching(m, ("device",), lambda modes, one: modes._replace(device=one), device)
+        return switching(
+            m, ("device",), lambda modes, chosen: modes._replace(device=chosen), device
+        )
     escape(m, [manager])
     fields = (*_GRAD_FIELDS, "autocast")
     vague = switching(m, fields, lambda modes: modes._replace(recording=None, autocast=None))
@@ -160,7 +164,7 @@ def _on_gpu(call: Call) -> Value:
 def _set_default_device(call: Call) -> Value:
     m, value = call.m, call.arg(0, "device")
     device = CPU if value == NONE else _as_default(m, value)
-    m.switch(lambda modes, one: modes._replace(device=one), device)
+    m.switch(lambda modes, chosen: modes._replace(device=chosen), device)
     return NONE
 
 

@@ -95,7 +95,7 @@ def _register_hook(call: Call, module: Instance) -> Value:
     m.write(hooks, ITEMS, hooks.items.then(Items.of([hook])))
 
     def remove(_: Call) -> Value:
-        kept = [one for one in hooks.items.values if one is not hook]
+        kept = [other for other in hooks.items.values if other is not hook]
         m.write(hooks, ITEMS, Items.of(kept) if hooks.items.exact else Items.some(kept))
         return NONE
 
@@ -127,10 +127,10 @@ def _trainable(m: Machine, value: Instance | Tensor) -> list[Tensor]:
         [value] if isinstance(value, Tensor) else [e.value for e in contents(m, value).parameters]
     )
     return [
-        one
-        for one in found
-        if isinstance(one, Tensor)
-        and (facts := common(facts_of(m, one))).parameter
+        tensor
+        for tensor in found
+        if isinstance(tensor, Tensor)
+        and (facts := common(facts_of(m, tensor))).parameter
         and facts.requires_grad
     ]
 
@@ -152,11 +152,11 @@ def _check_rebuilt(m: Machine, layer: Instance) -> None:
 
 def _held(value: Value, depth: int = 0) -> list[Instance | Tensor]:
     found: list[Instance | Tensor] = []
-    for one in leaves(value):
-        if isinstance(one, Tensor) or (isinstance(one, Instance) and one.is_module):
-            found += [one] if depth else []
-        elif _is_holder(one) and depth < limits.DEEPEST_CONTAINER:
-            found += [inner for item in _items(one) for inner in _held(item, depth + 1)]
+    for option in leaves(value):
+        if isinstance(option, Tensor) or (isinstance(option, Instance) and option.is_module):
+            found += [option] if depth else []
+        elif _is_holder(option) and depth < limits.DEEPEST_CONTAINER:
+            found += [inner for item in _items(option) for inner in _held(item, depth + 1)]
     return found
 
 
@@ -168,7 +168,7 @@ def _is_holder(value: Value) -> TypeGuard[Holder]:
 
 def _items(holder: Holder) -> list[Value]:
     values = holder.items.values if isinstance(holder, (List, Tuple)) else holder.slots.values()
-    return [one for value in values for one in leaves(value) if one is not MISSING]
+    return [option for value in values for option in leaves(value) if option is not MISSING]
 
 
 @module_built.supply
@@ -177,9 +177,9 @@ def _built(m: Machine, module: Instance) -> None:
     for name, value in module.attributes():
         if not _is_holder(value) or name not in module.stored:
             continue
-        held = [one for one in _held(value) if not one.adopted and one.born >= module.born]
-        held = [one for one in held if isinstance(one, Tensor) or one.builder is module]
-        if tensors := [tensor for one in held for tensor in _trainable(m, one)]:
+        held = [layer for layer in _held(value) if not layer.adopted and layer.born >= module.born]
+        held = [layer for layer in held if isinstance(layer, Tensor) or layer.builder is module]
+        if tensors := [tensor for module in held for tensor in _trainable(m, module)]:
             kind = _HOLDERS[type(value)]
-            is_flat = all(isinstance(one, (Instance, Tensor)) for one in _items(value))
+            is_flat = all(isinstance(option, (Instance, Tensor)) for option in _items(value))
             m.record(LayersHeld(module.stored[name], module, name, held, tensors, kind, is_flat))

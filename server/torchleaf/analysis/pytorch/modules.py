@@ -56,13 +56,13 @@ def module_method(*names: str, owner: str = MODULE) -> Callable[[Method], Method
 
     def register(method: Method) -> Method:
         def run(call: Call) -> Value:
-            def one(receiver: Value) -> Value:
+            def handle(receiver: Value) -> Value:
                 if isinstance(receiver, Instance):
                     return method(call, receiver)
                 escape(call.m, call.values())
                 return call.m.unknown()
 
-            result: Value = call.m.split(call.arg(0), one)
+            result: Value = call.m.split(call.arg(0), handle)
             return result
 
         native(*(f"{owner}.{name}" for name in names))(run)
@@ -91,8 +91,8 @@ def _is_plain(m: Machine, tensor: Tensor) -> bool:
 
 def _holds_parameter(m: Machine, module: Instance, name: str) -> bool:
     old = leaves(m.read(module, name))
-    if all(isinstance(one, Tensor) for one in old):
-        return all(facts.parameter for one in old for facts in leaves(facts_of(m, one)))
+    if all(isinstance(option, Tensor) for option in old):
+        return all(facts.parameter for option in old for facts in leaves(facts_of(m, option)))
     return old == [NONE] and PARAMETER + name in module.slots
 
 
@@ -134,8 +134,9 @@ def _note_child(m: Machine, module: Instance, name: str, value: Value) -> None:
     adopt(m, value)
     children = module.slots.get(CHILDREN)
     may_be_layer = any(
-        (isinstance(one, Instance) and one.is_module) or (isinstance(one, Unknown) and not one.kind)
-        for one in leaves(value)
+        (isinstance(option, Instance) and option.is_module)
+        or (isinstance(option, Unknown) and not option.kind)
+        for option in leaves(value)
     )
     if isinstance(children, List) and may_be_layer:
         old, items = module.slots.get(name), children.items
@@ -163,7 +164,7 @@ def _register(call: Call, module: Instance) -> Value:
     keyword = {"buffer": "tensor", "parameter": "param"}.get(kind, "module")
     value = call.arg(2, keyword)
 
-    def one(name: Value) -> None:
+    def handle(name: Value) -> None:
         if not isinstance(name, Const) or not isinstance(name.value, str):
             _store_anywhere(m, module, value)
         elif kind == "module":
@@ -174,14 +175,14 @@ def _register(call: Call, module: Instance) -> Value:
                 _note_tensor(m, module, name.value, value, over_parameter=True)
             store(m, module, name.value, value)
 
-    m.split(call.arg(1, "name"), one)
+    m.split(call.arg(1, "name"), handle)
     return NONE
 
 
 def _overriding(entries: list[Entry], method: str) -> list[Instance]:
     """The modules whose classes define a method anew."""
     modules = [entry.value for entry in entries if isinstance(entry.value, Instance)]
-    return [one for one in modules if any(method in cls.slots for cls in one.cls.lineage)]
+    return [module for module in modules if any(method in cls.slots for cls in module.cls.lineage)]
 
 
 def _listing(call: Call, entries: list[Entry], other: Value | None) -> Value:
@@ -233,8 +234,8 @@ def _apply(call: Call, module: Instance) -> Value:
     m = call.m
     modules = _submodules(Call(m, name="modules"), module)
 
-    def visit(one: Value) -> None:
-        m.apply(call.arg(1, "fn"), one)
+    def visit(value: Value) -> None:
+        m.apply(call.arg(1, "fn"), value)
 
     loop(m, m.iterate(modules), visit)
     return module
@@ -300,14 +301,16 @@ def move_module(m: Machine, module: Instance, target: Tree[Destination]) -> None
         assert isinstance(entry.value, Tensor)
         update(m, entry.value, moved, target, m.modes)
         assigned = [grad.value for grad in leaves(entry.value.slots[GRAD])]
-        tensors = [one for one in assigned if isinstance(one, Tensor)]
+        tensors = [tensor for tensor in assigned if isinstance(tensor, Tensor)]
         update_perhaps(m, tensors, moved, target, m.modes)
     for entry in found.buffers:
         old = entry.value
         new = move(m, old, m.lift(for_buffer, facts_of(m, old), target, m.modes), "to")
         stored = entry.owner.slots[entry.key]
         m.write(
-            entry.owner, entry.key, m.lift(lambda one, a=old, b=new: b if one is a else one, stored)
+            entry.owner,
+            entry.key,
+            m.lift(lambda option, a=old, b=new: b if option is a else option, stored),
         )
     for entry in found.modules:
         m.write(
@@ -339,5 +342,7 @@ def module_device(m: Machine, module: Value) -> Value:
     """The `device` property that frameworks give their modules."""
     assert isinstance(module, Instance)
     other = Device(None, symbol=module.unbound.part("device"))
-    device: Value = m.lift(lambda one: other if one is MISSING else one, m.read(module, DEVICE))
+    device: Value = m.lift(
+        lambda option: other if option is MISSING else option, m.read(module, DEVICE)
+    )
     return device

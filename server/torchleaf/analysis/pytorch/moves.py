@@ -62,17 +62,19 @@ def target_of(call: Call) -> Tree[Destination]:
     elif name == "cpu":
         target = Destination(True, CPU)
     elif name in ("cuda", "xpu"):
-        target = combine(lambda one: _accelerator(m, name, one), [call.given(1, "device")], m.path)
+        target = combine(
+            lambda index: _accelerator(m, name, index), [call.given(1, "device")], m.path
+        )
     elif name == "type":
         target = combine(_of_type, [call.arg(1, "dtype"), facts_of(m, call.args[0])], m.path)
     elif name == "type_as":
         target = _like(m, call.arg(1, "other"))
     else:
         target = _to(call)
-    note_numbered(m, [one.device for one in leaves(target)])
+    note_numbered(m, [option.device for option in leaves(target)])
     layout = call.keywords.get("memory_format")
     if layout is not None and dotted_name(layout) != "torch.preserve_format":
-        target = combine(lambda one: one._replace(copies=one.copies or None), [target], m.path)
+        target = combine(lambda to: to._replace(copies=to.copies or None), [target], m.path)
     return target
 
 
@@ -142,7 +144,7 @@ def _to(call: Call) -> Tree[Destination]:
         *(call.keywords.get(k, NONE) for k in ("device", "dtype")),
     ]
     asked = combine(read, given, m.path)
-    target: Tree[Destination] = combine(lambda one: one._replace(copies=copies), [asked], m.path)
+    target: Tree[Destination] = combine(lambda to: to._replace(copies=copies), [asked], m.path)
     return target
 
 
@@ -186,7 +188,7 @@ def move(m: Machine, source: Value, target: Tree[Destination], name: str) -> Val
     if stays is True:
         return source
     inputs = (Input(facts_of(m, source), frees=False),)
-    only_casts = not any(one.moves for one in leaves(target))
+    only_casts = not any(option.moves for option in leaves(target))
     step, place = m.step(name, "cast" if only_casts else "move", inputs), m.here
     tensor = m.blank_tensor()
 

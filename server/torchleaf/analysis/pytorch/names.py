@@ -139,7 +139,7 @@ def _call(call: Call) -> Value:
     # The rest of torch flips no flags, but may rebuild a module or call what it is given.
     expose(call)
     for value in call.values():
-        if any(isinstance(one, Instance) and one.is_module for one in leaves(value)):
+        if any(isinstance(option, Instance) and option.is_module for option in leaves(value)):
             escape(m, [value], Reach.ANYTHING)
         elif not tensors_in(value) and not isinstance(value, (Tensor, Unknown)):
             escape(m, [value])

@@ -93,18 +93,18 @@ def realise(
     inputs: list[Input] = []
     for source in outcome.sources:
         saves = [
-            saved_result if key == RESULT else _certain(one)
+            saved_result if key == RESULT else _certain(value)
             for key in source.saves
-            for one in ([NONE] if key == RESULT else _flat(argument(key, saved=True)))
+            for value in ([NONE] if key == RESULT else _flat(argument(key, saved=True)))
             # An in-place operation saves a copy of what it overwrites.
-            if key == RESULT or not (outcome.in_place and one is first)
+            if key == RESULT or not (outcome.in_place and value is first)
         ]
         kept = tuple(tensor for tensor in saves if tensor is not None)
         inputs += [
             Input(f, source.sure, kept, source.frees) for f in operands(m, argument(source.key))
         ]
     # A number from `.item()` carries no gradient, but a rule will want to know what it cut off.
-    inputs += [Input(facts_of(m, one)) for one in call.args if _is_cut_number(one)]
+    inputs += [Input(facts_of(m, value)) for value in call.args if _is_cut_number(value)]
     placed = [facts for key in outcome.same_device for facts in operands(m, argument(key))]
     placement = placement_of(m, name, placed, outcome.cpu_scalars) if placed else None
     if outcome.in_place:
@@ -256,7 +256,7 @@ def _check_saves(m: Machine, step: Step, flow: Tree[Flow]) -> None:
         for tensor in edge.saves:
             facts = tensor.slots.get(FACTS)
             if isinstance(facts, Facts) and facts.inference is not None:
-                recorded = all(one.recording and one.wanted for one in leaves(flow))
+                recorded = all(option.recording and option.wanted for option in leaves(flow))
                 if recorded and edge.sure and common(edge.facts).requires_grad:
                     m.record(InferenceSaved(m.here, facts))
 

@@ -45,9 +45,9 @@ def _group(m: Machine, given: Value) -> Dict:
     assert isinstance(group, Dict)
     tensors = m.get_item(given, _PARAMS) if isinstance(given, Dict) else given
     items = Items.of([tensors]) if is_tensor(tensors) else m.items(tensors)
-    named = [isinstance(one, Tuple) and len(one.items.values) == 2 for one in items.values]
+    named = [isinstance(value, Tuple) and len(value.items.values) == 2 for value in items.values]
     if named and all(named):
-        items = items.each(lambda one: m.get_item(one, Const(1)))
+        items = items.each(lambda value: m.get_item(value, Const(1)))
     group.slots.update({_PARAMS: m.new_list(items), OPEN: Const(True)})
     return group
 
@@ -58,12 +58,12 @@ def _add(call: Call, optimizer: Instance, groups: Items) -> None:
         m.write(held, ITEMS, held.items.then(groups))
     if known_truth(m, call.keywords.get("differentiable")) is False:
         items = _tensors_of(m, groups)
-        snapshots = [m.snapshot(facts_of(m, one)) for one in items.values]
+        snapshots = [m.snapshot(facts_of(m, value)) for value in items.values]
         m.record(OptimizerBuilt(m.here, snapshots, _all_known(m, items)))
 
 
 def _all_known(m: Machine, items: Items) -> bool:
-    return all(is_tensor(one) and common(facts_of(m, one)).step for one in items.values)
+    return all(is_tensor(value) and common(facts_of(m, value)).step for value in items.values)
 
 
 @module_method("__init__", owner=OPTIMIZER)
@@ -73,8 +73,8 @@ def _build(call: Call, optimizer: Instance) -> Value:
     held = m.new_list(Items.of(()))
     m.write(optimizer, _GROUPS, held)
     m.write(optimizer, "param_groups", held)
-    if any(isinstance(one, Dict) for one in items.values):
-        _add(call, optimizer, items.each(lambda one: _group(m, one)))
+    if any(isinstance(value, Dict) for value in items.values):
+        _add(call, optimizer, items.each(lambda value: _group(m, value)))
     else:
         _add(call, optimizer, Items.of([_group(m, Tuple(items))]))
     return NONE
@@ -114,8 +114,8 @@ def _step(call: Call, optimizer: Instance) -> Value:
         result = recording(m, True).result_of(lambda: m.apply(closure))
         m.node = node
     items = _tensors(m, optimizer)
-    facts = [common(facts_of(m, one)) for one in items.values]
-    grads = [leaves(grad_of(m, one)) for one in facts]
+    facts = [common(facts_of(m, value)) for value in items.values]
+    grads = [leaves(grad_of(m, other)) for other in facts]
     is_starved = facts and all(grad.is_none for options in grads for grad in options)
     starved = grads[0][0] if is_starved else None
     m.record(OptimizerStepped(m.here, optimizer, facts, starved, m.last_backward))

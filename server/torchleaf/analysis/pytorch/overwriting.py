@@ -29,11 +29,11 @@ def overwrite(
 ) -> None:
     """`inputs` are the edges to what flows in; `result` is the target's new shape."""
 
-    def one(option: Value) -> None:
+    def handle(option: Value) -> None:
         if (tensor := as_tensor(option)) is not None:
             _overwrite(m, tensor, name, inputs, result, surely)
 
-    m.split(target, one)
+    m.split(target, handle)
 
 
 def _overwrite(
@@ -58,8 +58,8 @@ def _overwrite(
         m.record(Overwritten(m.here, m.snapshot(state), takes_grad))
         mark_written(m, tensor, step.time)
 
-    def change(facts: Facts, one: Flow) -> Facts:
-        return _after(facts, step, one)
+    def change(facts: Facts, flow: Flow) -> Facts:
+        return _after(facts, step, flow)
 
     if surely:
         update(m, tensor, change, flow)
@@ -69,7 +69,9 @@ def _overwrite(
         update(m, tensor, lambda facts: facts._replace(rank=result.rank))
     if result is not None and common(own).contiguous not in (None, result.contiguous):
         update(m, tensor, lambda facts: facts._replace(contiguous=result.contiguous))
-    if any(both(one.wanted, one.recording) is not False or one.cut for one in leaves(flow)):
+    if any(
+        both(option.wanted, option.recording) is not False or option.cut for option in leaves(flow)
+    ):
         _update_relatives(m, tensor, step, flow, surely)
 
 
@@ -78,29 +80,35 @@ def _update_relatives(
 ) -> None:
     """A base and its views share one history."""
 
-    def change(facts: Facts, one: Flow) -> Facts:
-        return _after(facts, step, one)
+    def change(facts: Facts, flow: Flow) -> Facts:
+        return _after(facts, step, flow)
 
     base = tensor.base or tensor
     is_sure = surely and (tensor is base or tensor.surely_view)
-    sure = [one for one in (base, *base.views) if is_sure and (one is base or one.surely_view)]
+    sure = [
+        tensor
+        for tensor in (base, *base.views)
+        if is_sure and (tensor is base or tensor.surely_view)
+    ]
     for relative in sure:
         if relative is not tensor:
             m.budget -= 1
             update(m, relative, change, flow)
     done = {tensor, *sure}
-    update_perhaps(m, [one for one in relatives(tensor) if one not in done], change, flow)
+    update_perhaps(m, [other for other in relatives(tensor) if other not in done], change, flow)
 
 
 def relatives(tensor: Tensor) -> list[Tensor]:
     """Every tensor that may be a view of the same base as this one, or that base itself."""
-    origins = _reach([tensor], lambda one: (*one.may_be, one.base) if one.base else one.may_be)
+    origins = _reach(
+        [tensor], lambda tensor: (*tensor.may_be, tensor.base) if tensor.base else tensor.may_be
+    )
     return descendants(origins)
 
 
 def descendants(tensors: list[Tensor]) -> list[Tensor]:
     """The tensors, and all that may be one of them or a view of one."""
-    return _reach(tensors, lambda one: one.views + one.stand_ins)
+    return _reach(tensors, lambda tensor: tensor.views + tensor.stand_ins)
 
 
 def _reach(start: list[Tensor], step: Callable[[Tensor], tuple[Tensor, ...]]) -> list[Tensor]:
@@ -108,7 +116,7 @@ def _reach(start: list[Tensor], step: Callable[[Tensor], tuple[Tensor, ...]]) ->
     for tensor in found:
         more = step(tensor)
         if not seen.issuperset(more):
-            found += [one for one in dict.fromkeys(more) if one not in seen]
+            found += [tensor for tensor in dict.fromkeys(more) if tensor not in seen]
             seen.update(more)
     return found
 

@@ -83,7 +83,9 @@ def _gpus(m: Machine, wrapper: Instance) -> list[int] | None:
     if not isinstance(ids, Tuple) or not ids.items.exact:
         return None
     known = [
-        one.value for one in ids.items.values if isinstance(one, Const) and type(one.value) is int
+        constant.value
+        for constant in ids.items.values
+        if isinstance(constant, Const) and type(constant.value) is int
     ]
     return known if known and len(known) == len(ids.items.values) else None
 

@@ -161,7 +161,7 @@ def _grad_fn(m: Machine, tensor: Value) -> Value:
 def _symbolic(m: Machine, tensor: Value, field: str, wrap: Callable[[Unknown], object]) -> Value:
     """A device or dtype. One that is not known gets a symbol, so that later uses agree."""
     if isinstance(tensor, Choice):
-        value: Value = m.split(tensor, lambda one: _symbolic(m, one, field, wrap))
+        value: Value = m.split(tensor, lambda option: _symbolic(m, option, field, wrap))
         return value
     assert isinstance(tensor, Tensor)
     if any(getattr(facts, field) is None for facts in leaves(facts_of(m, tensor))):

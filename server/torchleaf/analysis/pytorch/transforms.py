@@ -68,10 +68,10 @@ def _apply(call: Call) -> Value:
     is_plain = "mark_non_differentiable" not in words and "mark_dirty" not in words
 
     def output(value: Value) -> Value:
-        def make(tensor: Tensor, facts: Facts, one: Flow) -> Facts:
+        def make(tensor: Tensor, facts: Facts, flow: Flow) -> Facts:
             differentiable = can_require_grad(facts.dtype) if is_plain else None
             return computed(
-                facts._replace(tensor=tensor, gpu_only=False), step, one, differentiable
+                facts._replace(tensor=tensor, gpu_only=False), step, flow, differentiable
             )
 
         return new_tensor(m, make, facts_of(m, value), flow)
@@ -97,10 +97,10 @@ def _checkpoint(call: Call) -> Value:
     flow = flow_of(m, edges)
     step = m.step("checkpoint", "compute", (*edges, Input(Facts(), sure=False)))
 
-    def make(tensor: Tensor, facts: Facts, one: Flow) -> Facts:
-        if reentrant is None and not one.wanted:
-            one = one._replace(wanted=None)
-        return computed(facts._replace(tensor=tensor), step, one, can_require_grad(facts.dtype))
+    def make(tensor: Tensor, facts: Facts, flow: Flow) -> Facts:
+        if reentrant is None and not flow.wanted:
+            flow = flow._replace(wanted=None)
+        return computed(facts._replace(tensor=tensor), step, flow, can_require_grad(facts.dtype))
 
     return each_tensor(m, result, lambda value: new_tensor(m, make, facts_of(m, value), flow))
 

@@ -22,7 +22,9 @@ def _state_dict(call: Call, module: Instance) -> Value:
     m, found = call.m, contents(call.m, module)
     call.m.note("listed", module)
     owners = [entry.value for entry in found.modules if isinstance(entry.value, Instance)]
-    is_plain = not any("state_dict" in cls.slots for one in owners[1:] for cls in one.cls.lineage)
+    is_plain = not any(
+        "state_dict" in cls.slots for module in owners[1:] for cls in module.cls.lineage
+    )
     if len(call.values()) > 1 or call.more_keywords or not is_plain or not found.complete:
         return m.unknown()
     entries = Dict(m.birth)

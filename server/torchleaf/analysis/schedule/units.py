@@ -38,11 +38,11 @@ def callers_first(defined: Sequence[U]) -> list[U]:
     for root in reversed(defined):
         stack = [root]
         while stack:
-            one = stack[-1]
-            if one in started:
+            top = stack[-1]
+            if top in started:
                 finished.setdefault(stack.pop())
                 continue
-            started.add(one)
-            mentioned = sorted(effects_of(one.node).words) if one.node else []
+            started.add(top)
+            mentioned = sorted(effects_of(top.node).words) if top.node else []
             stack += [by_name[n] for n in mentioned if n in by_name and by_name[n] not in started]
     return list(reversed(finished))

@@ -11,20 +11,20 @@ from torchleaf.cli.console import count
 
 
 def summarise(job: Job, outcomes: list[Outcome], findings: list[Finding]) -> list[str]:
-    shown = [one for one in findings if job.shows(one)]
-    hidden = [one for one in findings if not job.shows(one)]
+    shown = [finding for finding in findings if job.shows(finding)]
+    hidden = [finding for finding in findings if not job.shows(finding)]
     checked = sum(outcome.checked for outcome in outcomes)
     lines = []
     if checked:
         clean = "no errors or warnings"
-        if any(one.severity == "warning" for one in hidden):
+        if any(finding.severity == "warning" for finding in hidden):
             clean = "no errors"
         lines.append(f"Found {_tally(shown) or clean} in {count(checked, 'file')}.")
     if checked and checked < len(outcomes):
         lines.append(f"{count(len(outcomes) - checked, 'file')} could not be checked.")
-    lines += _fixable(job, [one for one in shown if one.may_fix])
+    lines += _fixable(job, [finding for finding in shown if finding.may_fix])
     if hidden:
-        least = max((one.severity for one in hidden), key=SEVERITIES.index)
+        least = max((finding.severity for finding in hidden), key=SEVERITIES.index)
         them = "it" if len(hidden) == 1 else "them"
         lines.append(f"{_tally(hidden)} not shown; `--min-severity {least}` shows {them}.")
     if unfollowed := sum(outcome.unfollowed for outcome in outcomes):
@@ -42,7 +42,7 @@ def describe_fixed(verb: str, counts: list[int]) -> str:
 
 
 def _tally(findings: list[Finding]) -> str:
-    numbers = Counter(one.severity for one in findings)
+    numbers = Counter(finding.severity for finding in findings)
     parts = [count(numbers[severity], severity) for severity in SEVERITIES if numbers[severity]]
     return " and ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]]))
 
@@ -52,8 +52,8 @@ def _fixable(job: Job, candidates: list[Finding]) -> list[str]:
         # The fixes were not worked out, so some of these may turn out to have none.
         line = f"{len(candidates):,} may be fixable; `--diff --unsafe-fixes` shows how."
         return [line] if candidates and not job.unsafe_fixes else []
-    safe = sum(any(fix.safe for fix in one.fixes) for one in candidates)
-    unsafe = sum(bool(one.fixes) for one in candidates) - safe
+    safe = sum(any(fix.safe for fix in candidate.fixes) for candidate in candidates)
+    unsafe = sum(bool(candidate.fixes) for candidate in candidates) - safe
     ways = []
     if safe:
         ways.append(f"{safe:,} can be fixed with `--fix`")

@@ -45,7 +45,7 @@ def run(parser: ArgumentParser, arguments: list[str]) -> int:
                 outcomes = check_all(job, options.jobs)
                 troubles += [outcome.trouble for outcome in outcomes if outcome.trouble]
         findings = _merged(job, outcomes)
-        shown = [one for one in findings if job.shows(one)]
+        shown = [finding for finding in findings if job.shows(finding)]
         # With piped text to fix, standard output holds the program.
         console = Console(sys.stderr if options.fix and job.piped is not None else sys.stdout)
         import_module(f"{formats.__name__}.{options.output_format}").write(shown, console)
@@ -53,7 +53,7 @@ def run(parser: ArgumentParser, arguments: list[str]) -> int:
         listing = console if options.output_format in formats.FOR_PEOPLE else Console(sys.stderr)
         listing.print(*(listing.plain(line) for outcome in outcomes for line in outcome.unknown))
         closing_lines += summarise(job, outcomes, findings)
-        failed = any(one.severity != "hint" for one in shown)
+        failed = any(finding.severity != "hint" for finding in shown)
     _close(outcomes, troubles, closing_lines)
     return 2 if troubles else int(failed)
 
@@ -139,7 +139,9 @@ def _apply(job: Job, outcomes: list[Outcome], troubles: list[Trouble]) -> tuple[
     Files are written only now, so that no analysis depends on how far the others had got.
     """
     fixed, piped = [], job.piped
-    for path, rewrite in ((one.path, one.rewrite) for one in outcomes if one.rewrite):
+    for path, rewrite in (
+        (outcome.path, outcome.rewrite) for outcome in outcomes if outcome.rewrite
+    ):
         try:
             if piped is None:
                 rewrite.file.write(rewrite.fixed)
@@ -159,7 +161,9 @@ def _show_diff(
     from torchleaf.cli.formats.diff import write_diff
 
     fixed, console = [], Console(sys.stdout)
-    for path, rewrite in ((one.path, one.rewrite) for one in outcomes if one.rewrite):
+    for path, rewrite in (
+        (outcome.path, outcome.rewrite) for outcome in outcomes if outcome.rewrite
+    ):
         try:
             write_diff(path, rewrite, console)
             fixed.append(rewrite.findings)
@@ -167,7 +171,7 @@ def _show_diff(
             troubles.append(trouble_of(error, path))
     if fixed:
         return [describe_fixed("Would fix", fixed)], True
-    if job.unsafe_fixes or not any(one.may_fix for one in _merged(job, outcomes)):
+    if job.unsafe_fixes or not any(finding.may_fix for finding in _merged(job, outcomes)):
         return ["Nothing would change."], False
     return ["Nothing would change; `--unsafe-fixes` may fix more."], False
 

@@ -28,9 +28,11 @@ def run(parser: ArgumentParser, arguments: list[str]) -> int:
     with observed(target.path, options.python) as report:
         found = _explanations(report, target)
     if options.output_format == "json":
-        console.print(json.dumps([_as_json(one) for one in found], indent=2))
+        console.print(json.dumps([_as_json(explanation) for explanation in found], indent=2))
     elif found:
-        console.print("\n\n".join(_as_text(one, target.path, console) for one in found))
+        console.print(
+            "\n\n".join(_as_text(explanation, target.path, console) for explanation in found)
+        )
     else:
         log = Console(sys.stderr)
         where = "at" if target.line else "in"
@@ -41,11 +43,15 @@ def run(parser: ArgumentParser, arguments: list[str]) -> int:
 def _explanations(report: Report, target: Address) -> list[Explanation]:
     offset = target.offset(report.source)
     if target.column is not None:
-        return [one] if (one := explain_at(report, offset)) else []
+        return [there] if (there := explain_at(report, offset)) else []
     if target.line is not None:
         return explain_bindings(report, report.source.line_number(offset))
     found = explain_bindings(report)
-    return [one for one in found if target.cell in (None, one.span.position.cell)]
+    return [
+        explanation
+        for explanation in found
+        if target.cell in (None, explanation.span.position.cell)
+    ]
 
 
 def _as_json(explanation: Explanation) -> dict[str, object]:

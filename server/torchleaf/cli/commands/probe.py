@@ -111,6 +111,6 @@ def _as_text(result: Result, console: Console) -> list[str]:
     if result.contradiction:
         lines.append(result.contradiction)
     if result.substitutions:
-        lines += ["Substitutions:", *(f"  {one}" for one in result.substitutions)]
+        lines += ["Substitutions:", *(f"  {substitution}" for substitution in result.substitutions)]
     summary = console.paint(console.plain(result.summary), "strong")
     return [summary, *(f"  {console.plain(line)}" for line in lines)]

@@ -30,12 +30,15 @@ def annotate(
     text: str, underlines: list[Underline], dedent: int, room: int | None, console: Console
 ) -> list[str]:
     """The line, then the rows below it. The underlines count characters of `text`."""
-    underlines = [one for one in underlines if one.start < one.end]
-    edges = {edge for one in underlines for edge in (one.start, one.end)}
+    underlines = [underline for underline in underlines if underline.start < underline.end]
+    edges = {edge for underline in underlines for edge in (underline.start, underline.end)}
     code, column = lay_out(text, edges, dedent, room or _LONGEST_OFF_TERMINAL, console)
     placed = [
-        one._replace(start=column[one.start], end=max(column[one.end], column[one.start] + 1))
-        for one in underlines
+        underline._replace(
+            start=column[underline.start],
+            end=max(column[underline.end], column[underline.start] + 1),
+        )
+        for underline in underlines
     ]
     return [code, *(line for row in _rows(placed) for line in _draw(row, room, console))]
 
@@ -43,32 +46,38 @@ def annotate(
 def _rows(underlines: list[Underline]) -> list[_Row]:
     """As few rows as leave each underline recognisable. A shorter one is drawn over a longer."""
     rows: list[_Row] = []
-    for one in sorted(underlines, key=lambda one: (one.start - one.end, not one.label)):
-        cells = dict.fromkeys(range(one.start, one.end), one)
-        row = next((row for row in rows if _fits(one, row)), None)
+    for underline in sorted(underlines, key=lambda line: (line.start - line.end, not line.label)):
+        cells = dict.fromkeys(range(underline.start, underline.end), underline)
+        row = next((row for row in rows if _fits(underline, row)), None)
         if row is not None:
             row.update(cells)
-        elif one.label or one.glyph == "^":
+        elif underline.label or underline.glyph == "^":
             rows.append(cells)
     return rows
 
 
-def _fits(one: Underline, row: _Row) -> bool:
-    touched = {row[column] for column in range(one.start - 1, one.end + 1) if column in row}
-    if any(other.glyph == one.glyph for other in touched):
+def _fits(underline: Underline, row: _Row) -> bool:
+    touched = {
+        row[column] for column in range(underline.start - 1, underline.end + 1) if column in row
+    }
+    if any(other.glyph == underline.glyph for other in touched):
         return False
-    left = {other for column, other in row.items() if not one.start <= column < one.end}
+    left = {other for column, other in row.items() if not underline.start <= column < underline.end}
     return all(other in left for other in touched if other.label)
 
 
 def _draw(row: _Row, room: int | None, console: Console) -> Iterator[str]:
     width = max(row) + 1
     strokes = ""
-    for one, run in groupby(row.get(column) for column in range(width)):
+    for underline, run in groupby(row.get(column) for column in range(width)):
         length = len(list(run))
-        strokes += console.paint(one.glyph * length, one.style) if one else " " * length
+        strokes += (
+            console.paint(underline.glyph * length, underline.style) if underline else " " * length
+        )
     # A label hangs from the first column in which its underline shows.
-    anchors = {one: column for column, one in sorted(row.items(), reverse=True) if one.label}
+    anchors = {
+        option: column for column, option in sorted(row.items(), reverse=True) if option.label
+    }
     last = row[width - 1]
     if last.label and (room is None or width + 1 + width_of(last.label) <= room):
         strokes += f" {console.paint(last.label, last.style)}"
@@ -76,12 +85,12 @@ def _draw(row: _Row, room: int | None, console: Console) -> Iterator[str]:
     yield strokes
     hanging = sorted(anchors.items(), key=lambda item: item[1])
     while hanging:
-        one, column = hanging.pop()
-        yield from _label_lines(one, column, hanging, room, console)
+        underline, column = hanging.pop()
+        yield from _label_lines(underline, column, hanging, room, console)
 
 
 def _label_lines(
-    one: Underline,
+    underline: Underline,
     column: int,
     waiting: list[tuple[Underline, int]],
     room: int | None,
@@ -96,11 +105,11 @@ def _label_lines(
         )
 
     start = column
-    if room is not None and column + min(width_of(one.label), _LEAST_LABEL_ROOM) > room:
+    if room is not None and column + min(width_of(underline.label), _LEAST_LABEL_ROOM) > room:
         # At the right edge it moves left, under a thread of its own.
-        start = room - width_of(one.label)
+        start = room - width_of(underline.label)
     start = max(start, waiting[-1][1] + 2 if waiting else 0)
     if start < column:
-        yield threads([*waiting, (one, column)], column + 1)
-    for line in wrap(one.label, room, start):
-        yield threads(waiting, start) + console.paint(line, one.style)
+        yield threads([*waiting, (underline, column)], column + 1)
+    for line in wrap(underline.label, room, start):
+        yield threads(waiting, start) + console.paint(line, underline.style)

@@ -14,8 +14,8 @@ _DEEPEST_INDENT = 8
 
 
 def write(findings: list[Finding], console: Console) -> None:
-    for one in findings:
-        console.print(*_Block(one, console).lines(), "")
+    for finding in findings:
+        console.print(*_Block(finding, console).lines(), "")
 
 
 class _Block:
@@ -26,10 +26,12 @@ class _Block:
         self.margin = " " * len(str(max(number for mark in self.marks for number in mark.lines)))
 
     def lines(self) -> Iterator[str]:
-        one, paint = self.finding, self.console.paint
-        kind = f"{one.severity}[{one.rule}]"
+        finding, paint = self.finding, self.console.paint
+        kind = f"{finding.severity}[{finding.rule}]"
         # The message stays on one line, to be searched for and copied.
-        yield paint(kind, one.severity) + paint(f": {self.console.plain(one.message)}", "strong")
+        yield paint(kind, finding.severity) + paint(
+            f": {self.console.plain(finding.message)}", "strong"
+        )
         excerpts: dict[tuple[str, int | None], list[Mark]] = {}
         for mark in self.marks:
             excerpts.setdefault((mark.path, mark.start.cell), []).append(mark)
@@ -37,9 +39,9 @@ class _Block:
             arrow = paint(":::" if index else "-->", "frame")
             yield f"{self.margin}{arrow} {self.console.plain(marks[0].place)}"
             yield from self._excerpt(marks)
-        for note in one.notes:
+        for note in finding.notes:
             yield from self._footer("note", note)
-        for fix in one.fixes:
+        for fix in finding.fixes:
             yield from self._footer("fix" if fix.safe else "unsafe fix", fix.title, fix.preview)
 
     def _excerpt(self, marks: list[Mark]) -> Iterator[str]:

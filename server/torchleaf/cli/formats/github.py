@@ -13,20 +13,20 @@ _IN_PROPERTY = _IN_MESSAGE | str.maketrans({":": "%3A", ",": "%2C"})
 
 
 def write(findings: list[Finding], console: Console) -> None:
-    for one in findings:
-        marks = marks_of(one)
-        properties = {"title": f"torchleaf ({one.rule})", **_location(marks[0])}
+    for finding in findings:
+        marks = marks_of(finding)
+        properties = {"title": f"torchleaf ({finding.rule})", **_location(marks[0])}
         listed = ",".join(
             f"{name}={console.plain(str(value).translate(_IN_PROPERTY))}"
             for name, value in properties.items()
         )
         lines = [
-            f"{marks[0].place}: {one.message}",
+            f"{marks[0].place}: {finding.message}",
             *(f"{mark.place}: {mark.message}" for mark in marks if mark.message),
-            *(f"note: {note}" for note in one.notes),
+            *(f"note: {note}" for note in finding.notes),
         ]
         message = "\n".join(map(console.plain, lines)).translate(_IN_MESSAGE)
-        console.print(f"::{_COMMANDS[one.severity]} {listed}::{message}")
+        console.print(f"::{_COMMANDS[finding.severity]} {listed}::{message}")
 
 
 def _location(mark: Mark) -> dict[str, object]:

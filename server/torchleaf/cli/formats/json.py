@@ -9,22 +9,22 @@ from torchleaf.cli.formats.marks import Mark, marks_of
 
 def write(findings: list[Finding], console: Console) -> None:
     # All but printable ASCII is escaped, so it suits any terminal and any encoding.
-    console.print(json.dumps([_finding(one) for one in findings], indent=2))
+    console.print(json.dumps([_finding(finding) for finding in findings], indent=2))
 
 
-def _finding(one: Finding) -> dict[str, object]:
-    at, *related = marks_of(one)
+def _finding(finding: Finding) -> dict[str, object]:
+    at, *related = marks_of(finding)
     return {
         **_start(at),
         "end_line": at.end.line,
         "end_column": at.end.column,
-        "rule": one.rule,
-        "severity": one.severity,
-        "message": one.message,
+        "rule": finding.rule,
+        "severity": finding.severity,
+        "message": finding.message,
         "label": at.message,
-        "notes": one.notes,
+        "notes": finding.notes,
         "related": [{**_start(mark), "message": mark.message} for mark in related],
-        "fixes": [{"title": fix.title, "safe": fix.safe} for fix in one.fixes],
+        "fixes": [{"title": fix.title, "safe": fix.safe} for fix in finding.fixes],
     }
 
 

@@ -27,7 +27,7 @@ def write(findings: list[Finding], console: Console) -> None:
         "tool": {"driver": {"name": "torchleaf", "version": __version__, "rules": rules}},
         "columnKind": "unicodeCodePoints",
         "newlineSequences": ["\r\n", "\n", "\r"],
-        "results": [_result(one) for one in findings],
+        "results": [_result(finding) for finding in findings],
     }
     console.print(json.dumps({"$schema": _SCHEMA, "version": "2.1.0", "runs": [run]}, indent=2))
 
@@ -43,17 +43,17 @@ def _rule(rule: Rule) -> _Object:
     }
 
 
-def _result(one: Finding) -> _Object:
-    at, *related = marks_of(one)
+def _result(finding: Finding) -> _Object:
+    at, *related = marks_of(finding)
     is_notebook = at.start.cell is not None
     return {
-        "ruleId": one.rule,
-        "ruleIndex": list(all_rules()).index(one.rule),
-        "level": _LEVELS[one.severity],
-        "message": _message("\n".join([_in_cell(at, one.message), *one.notes])),
+        "ruleId": finding.rule,
+        "ruleIndex": list(all_rules()).index(finding.rule),
+        "level": _LEVELS[finding.severity],
+        "message": _message("\n".join([_in_cell(at, finding.message), *finding.notes])),
         "locations": [_location(at)],
         "relatedLocations": [{"id": n, **_location(mark)} for n, mark in enumerate(related, 1)],
-        "fixes": [] if is_notebook else [_fix(one.span.source, fix) for fix in one.fixes],
+        "fixes": [] if is_notebook else [_fix(finding.span.source, fix) for fix in finding.fixes],
     }
 
 

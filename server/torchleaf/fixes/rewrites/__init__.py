@@ -15,9 +15,9 @@ __all__ = ["devices", "flags", "gradients", "graph", "leaves", "modules", "rewri
 
 def rewrite(cure: Cure) -> Iterator[Fix]:
     """The fixes that a cure may become, best first. They are not yet verified."""
-    for one in REWRITES[type(cure)]:
+    for attempt in REWRITES[type(cure)]:
         try:
-            fix = one(cure, Editor(cure.place))
+            fix = attempt(cure, Editor(cure.place))
         except NotApplicable:
             continue
         if fix is not None:

@@ -35,8 +35,8 @@ def _respell(cure: Respell, edit: Editor) -> Fix | None:
 
 def _respell_argument(cure: Respell, edit: Editor, call: ast.Call) -> Fix | None:
     """A keyword, or the name that `getattr` or `setattr` is given."""
-    keywords = [one for one in call.keywords if one.arg == cure.name]
-    names = [one for one in call.args if isinstance(one, ast.Constant) and one.value == cure.name]
+    keywords = [keyword for keyword in call.keywords if keyword.arg == cure.name]
+    names = [arg for arg in call.args if isinstance(arg, ast.Constant) and arg.value == cure.name]
     for span in [*map(edit.source.span, keywords), *map(edit.source.span, names)]:
         if (offset := span.text.find(cure.name)) >= 0:
             start = span.start + offset

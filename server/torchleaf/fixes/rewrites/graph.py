@@ -34,7 +34,7 @@ def _detach(cure: Detach, edit: Editor) -> Fix | None:
 def _detach_after(cure: DetachAfter, edit: Editor) -> Fix | None:
     name = cure.target.span.text
     if cure.place == cure.target and any(
-        isinstance(one, ast.For | ast.While) for one in edit.ancestors
+        isinstance(ancestor, ast.For | ast.While) for ancestor in edit.ancestors
     ):
         return None  # It would also cut the steps within one pass from each other.
     value = f"tuple(part.detach() for part in {name})" if cure.is_tuple else f"{name}.detach()"

@@ -93,7 +93,9 @@ def _earlier(edit: Editor, chain: Chain) -> tuple[Editor, ast.expr]:
     if start not in block or value is not first.node or not are_alike(target, name):
         raise NotApplicable
     between = block[block.index(start) + 1 : block.index(end)]
-    if len(uses) != 1 or any(edit.text(name) in effects_of(one).variables for one in between):
+    if len(uses) != 1 or any(
+        edit.text(name) in effects_of(statement).variables for statement in between
+    ):
         raise NotApplicable
     assert isinstance(uses[0], ast.expr)
     return first, uses[0]
@@ -165,7 +167,7 @@ def _parameter_last(cure: MakeLeaf, edit: Editor) -> Fix | None:
         inner = edit.then(inner, "clone()")
     # On a module the Parameter is now registered, which adds a key to `state_dict`.
     targets = getattr(edit.ancestors[0], "targets", None)
-    is_local = targets is not None and all(isinstance(one, ast.Name) for one in targets)
+    is_local = targets is not None and all(isinstance(target, ast.Name) for target in targets)
     change = edit.replace(_end(edit), edit.text_with(made, data, inner))
     words = file_effects(edit.source).words
     return edit.fix(

@@ -59,7 +59,7 @@ def _has_names_as_keys(node: ast.expr) -> bool:
         keys = [key.value if isinstance(key, ast.Constant) else None for key in node.keys]
     else:
         keys = (
-            [one.arg for one in node.keywords]
+            [keyword.arg for keyword in node.keywords]
             if isinstance(node, ast.Call) and not node.args
             else []
         )
@@ -71,7 +71,9 @@ def _register_buffer(cure: RegisterBuffer, edit: Editor) -> Fix | None:
     statement, target, value = edit.assignment
     if target is not edit.node or not isinstance(target, ast.Attribute):
         return None
-    owner = next((one for one in edit.ancestors if isinstance(one, ast.ClassDef)), None)
+    owner = next(
+        (ancestor for ancestor in edit.ancestors if isinstance(ancestor, ast.ClassDef)), None
+    )
     start = start_of(owner) if owner else (0, 0)
     stores = [
         node

@@ -52,7 +52,7 @@ async def actions(session: Session, params: types.CodeActionParams) -> list[prob
         offers = []
         if (not only or is_asked_for(_QUICK_FIX)) and (span := snapshot.span(uri, params.range)):
             offers += _quick_fixes(session, snapshot, span)
-            has_fix = any(not one.action.title.startswith("Ignore") for one in offers)
+            has_fix = any(not offer.action.title.startswith("Ignore") for offer in offers)
             probes[:] = () if only else probe.offers(session, snapshot, span, has_fix)
         if only:
             found = [
@@ -65,7 +65,7 @@ async def actions(session: Session, params: types.CodeActionParams) -> list[prob
     offers = await session.ask(uri, work, Priority.FIX)
     if offers is None:
         return []
-    return [*(one for one, target in offers if session.documents.is_current(target)), *probes]
+    return [*(action for action, target in offers if session.documents.is_current(target)), *probes]
 
 
 def _quick_fixes(session: Session, snapshot: Snapshot, span: Span) -> list[_Offer]:
@@ -88,7 +88,7 @@ def _quick_fixes(session: Session, snapshot: Snapshot, span: Span) -> list[_Offe
             target = analyst.home(Span(fix.source, 0, 0), origin)
             if target and (target, fix.edits) not in cures:
                 cures[target, fix.edits] = offer = _offer(session, target, fix, shown.get(mistake))
-                if fix.safe and not any(one.action.is_preferred for one in cures.values()):
+                if fix.safe and not any(offer.action.is_preferred for offer in cures.values()):
                     offer.action.is_preferred = True
     return [*cures.values(), *ignores.values()]
 
@@ -129,8 +129,8 @@ def _verified(session: Session, origin: Snapshot, wanted: Finding) -> Iterator[F
 
 
 def _live(report: Report, wanted: Finding) -> Finding | None:
-    same = (one for one in report.findings if one.span.key == wanted.span.key)
-    return next((one for one in same if one.rule == wanted.rule), None)
+    same = (finding for finding in report.findings if finding.span.key == wanted.span.key)
+    return next((finding for finding in same if finding.rule == wanted.rule), None)
 
 
 def _offer(

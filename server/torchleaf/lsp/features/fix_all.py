@@ -51,7 +51,9 @@ async def resolve(session: Session, action: types.CodeAction) -> types.CodeActio
     if snapshot is not None and snapshot.serial == data.get("serial"):
         action.edit = await session.ask(
             uri,
-            lambda one: workspace_edit(session, one, _edits(session, one, uri, kind)),
+            lambda snapshot: workspace_edit(
+                session, snapshot, _edits(session, snapshot, uri, kind)
+            ),
             Priority.FIX,
         )
         if session.documents.is_current(snapshot):
@@ -74,7 +76,7 @@ def _edits(session: Session, snapshot: Snapshot, uri: str, kind: str) -> list[Ed
     cell = snapshot.extent(uri)
     if cell is None:
         return []
-    own = [one for one in report.findings if cell.start <= one.span.start <= cell.end]
+    own = [finding for finding in report.findings if cell.start <= finding.span.start <= cell.end]
     rounds = fix_all(replace(report, findings=own), cancelled=give_way).rounds
     edits = list(rounds[0]) if rounds else []
     return edits if all(part.uri == uri for part in snapshot.text_edits(edits)) else []

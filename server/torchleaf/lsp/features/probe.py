@@ -74,7 +74,7 @@ def offers(session: Session, snapshot: Snapshot, span: Span, has_fix: bool) -> l
     arguments = [{"uri": place.uri, "position": position}]
     commands = [types.Command(title, name, arguments=arguments) for name, title in titles.items()]
     if session.capability("text_document.code_action.code_action_literal_support"):
-        return [types.CodeAction(one.title, command=one) for one in commands]
+        return [types.CodeAction(command.title, command=command) for command in commands]
     return [*commands]
 
 
@@ -105,12 +105,13 @@ class _Prober:
         if not (request.show_slice or is_trusted(session)):
             raise ProbeError("no probe runs in a workspace that is not trusted")
         job = await session.ask(
-            request.uri, lambda one: self._prepare(one, request, params.command == VERIFY_FIX)
+            request.uri,
+            lambda snapshot: self._prepare(snapshot, request, params.command == VERIFY_FIX),
         )
         if not isinstance(job, _Job):
             raise ProbeError(job or "the document is not open, or has changed")
         if request.show_slice:
-            return _as_json(job, [Result.unrun(one) for one in job.slices])
+            return _as_json(job, [Result.unrun(piece) for piece in job.slices])
         title = f"Probing {job.slices[0].name}"
         async with self._progress(params.work_done_token, title) as (stop, finish):
             results = await asyncio.to_thread(self._run, job, request, stop)
@@ -156,7 +157,7 @@ class _Prober:
                     self._runner[1].close()
                 self._runner = key, Runner(*key)
             runner = self._runner[1]
-            return [probe(one, runner, request.options, stop.is_set) for one in job.slices]
+            return [probe(piece, runner, request.options, stop.is_set) for piece in job.slices]
         finally:
             self._turn.release()
 
@@ -185,6 +186,6 @@ class _Prober:
 def _as_json(job: _Job, results: list[Result]) -> dict[str, Any]:
     if len(results) == 1:
         return results[0].as_json()
-    before, after = (one.as_json() for one in results)
+    before, after = (result.as_json() for result in results)
     summary = f"Before the fix, {before['summary']}. After it, {after['summary']}."
     return {**after, "fix": job.fix, "before": before, "after": after, "summary": summary}

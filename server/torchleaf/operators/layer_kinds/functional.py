@@ -144,7 +144,9 @@ def _rename(outcome: Outcome, keys: dict[Key, Key], members: dict[str, Member]) 
     sources = {source.key: renamed(source) for source in outcome.sources if source.key in keys}
     listed = [source for source in sources.values() if source.key != SELF]
     parameters = [
-        each for each, one in members.items() if one.is_parameter and one.present is not False
+        each
+        for each, member in members.items()
+        if member.is_parameter and member.present is not False
     ]
     if parameters and parameters[0] in sources:
         sure = all(each in sources and sources[each].sure for each in parameters)

@@ -28,7 +28,7 @@ def _both(name: str) -> tuple[str, str]:
 
 def _recorded(outcome: Outcome, call: Call) -> Outcome:
     """For operators whose result joins the graph, though no run of backward gets through them."""
-    return outcome._replace(sources=tuple(one._replace(sure=True) for one in outcome.sources))
+    return outcome._replace(sources=tuple(source._replace(sure=True) for source in outcome.sources))
 
 
 REFINEMENTS: dict[str, Callable[[Outcome, Call], Outcome]] = {

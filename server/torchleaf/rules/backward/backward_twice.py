@@ -62,7 +62,7 @@ def check(evidence: Evidence) -> Iterator[Mistake]:
         if hit is None or not isinstance(first := hit.value, Mark):
             continue
         backwards = evidence.so_far(Backward)
-        at = bisect_left(backwards, first.time, key=lambda one: one.time)
+        at = bisect_left(backwards, first.time, key=lambda backward: backward.time)
         earlier = backwards[min(at, len(backwards) - 1)]
         old = [
             facts
@@ -70,7 +70,7 @@ def check(evidence: Evidence) -> Iterator[Mistake]:
             if facts.leaf is False and facts.tensor in event.through
             if facts.tensor in earlier.through
         ]
-        if any(one.retains is False and one.tensor in evidence.optimised for one in old):
+        if any(facts.retains is False and facts.tensor in evidence.optimised for facts in old):
             continue  # The optimizer has refused it long before.
         shared = old[0] if old else Facts()
         repeats = first.place.node is event.place.node
@@ -119,12 +119,14 @@ def _calls_on(backward: Backward, shared: Facts) -> dict[str, Place]:
 
 def _detach_state(evidence: Evidence, event: Backward, shared: Facts) -> list[Cure]:
     """Detaches the variable that carries a tensor from one pass to the next."""
-    tuples = [one for one in evidence.of(TupleAssigned) if shared.tensor in one.tensors]
+    tuples = [
+        assigned for assigned in evidence.of(TupleAssigned) if shared.tensor in assigned.tensors
+    ]
     bindings: list[Assigned | TupleAssigned] = [*tuples, *evidence.bindings(shared)]
     cures: list[Cure] = []
-    for binding in sorted(bindings, key=lambda one: -one.time):
+    for binding in sorted(bindings, key=lambda binding: -binding.time):
         target, is_tuple = binding.place, isinstance(binding, TupleAssigned)
-        again = [one for one in evidence.of(type(binding)) if one.place.node is target.node]
+        again = [other for other in evidence.of(type(binding)) if other.place.node is target.node]
         if len(again) < 2:
             continue  # It is computed once, so it needs computing anew, not detaching.
         if target.site is event.place.site:

@@ -111,7 +111,7 @@ def check(evidence: Evidence) -> Iterator[Mistake]:
 def _asked_instead(evidence: Evidence, read: GradRead, state: GradState) -> Backward | None:
     """An `autograd.grad` for this tensor, since `.grad` was last cleared."""
     for event in evidence.so_far(Backward):
-        wanted = (facts.tensor for one in event.wanted for facts in one.values())
+        wanted = (facts.tensor for snapshot in event.wanted for facts in snapshot.values())
         if state.grad.time < event.time < read.time and state.facts.tensor in wanted:
             return event
     return None
@@ -119,7 +119,7 @@ def _asked_instead(evidence: Evidence, read: GradRead, state: GradState) -> Back
 
 def _was_flagged_late(backward: Backward, facts: Facts) -> bool:
     used = upstream(backward.loss.values()[0])
-    return any(one.tensor is facts.tensor and one.requires_grad is False for one in used)
+    return any(other.tensor is facts.tensor and other.requires_grad is False for other in used)
 
 
 def _is_written(read: Place) -> bool:

@@ -171,8 +171,8 @@ def _unreachable_inputs(evidence: Evidence, event: Backward) -> Iterator[Mistake
         return
     frozen = [
         hit.value
-        for one in event.wanted
-        if (hit := one.find(lambda f: f.requires_grad is False and f.tensor))
+        for snapshot in event.wanted
+        if (hit := snapshot.find(lambda f: f.requires_grad is False and f.tensor))
     ]
     for facts in (frozen or event.unused)[:1]:
         why = "does not require grad" if frozen else "was not used to compute the output"
@@ -219,7 +219,7 @@ def _silent(evidence: Evidence, event: Backward) -> Iterator[Mistake]:
 def _starved(evidence: Evidence) -> Iterator[Mistake]:
     steps = evidence.of(OptimizerStepped)
     reads = [event for event in evidence.of(GradRead) if event.use.raised]
-    already_failed = {one.facts.tensor for event in reads for one in event.state.values()}
+    already_failed = {state.facts.tensor for event in reads for state in event.state.values()}
     for event in steps:
         grad, backward = event.starved, event.backward
         if grad is None or backward is None:

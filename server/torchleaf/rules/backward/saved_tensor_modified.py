@@ -54,7 +54,9 @@ def _is_after(step: Step, mark: object) -> bool:
 def check(evidence: Evidence) -> Iterator[Mistake]:
     for event in evidence.of(Backward):
         # A step whose graph was freed is `backward-twice`'s to report.
-        freed = {one.step for one in event.freed if one.mark.find(partial(_is_after, one.step))}
+        freed = {
+            stale.step for stale in event.freed if stale.mark.find(partial(_is_after, stale.step))
+        }
         for step, marks, tensor in event.modified:
             hit = None if step in freed else marks.find(partial(_is_after, step))
             if hit is None or not isinstance(write := hit.value, Mark):

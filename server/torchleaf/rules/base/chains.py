@@ -56,10 +56,14 @@ def chain_to(facts: Facts) -> Chain | None:
     while facts.leaf is False and facts.step is not None and len(links) < _LONGEST:
         step = facts.step
         inputs = sources(step)
-        sure = [one for one in inputs if one.requires_grad]
+        sure = [facts for facts in inputs if facts.requires_grad]
         is_simple = step.kind in ("move", "cast", "view") or step.name in _SCALINGS
         # An operand that is not known may be a plain factor, such as `std`.
-        if not is_simple or len(sure) != 1 or any(one.step for one in inputs if one not in sure):
+        if (
+            not is_simple
+            or len(sure) != 1
+            or any(facts.step for facts in inputs if facts not in sure)
+        ):
             return None
         links.insert(0, facts)
         facts = sure[0]
@@ -70,10 +74,10 @@ def chain_to(facts: Facts) -> Chain | None:
 def upstream(facts: Facts, limit: int = 2000) -> list[Facts]:
     """The tensor and what it was computed from, nearest first, across cuts too."""
     found, seen = [facts], set()
-    for one in found:
-        if one.step is not None and one.step not in seen and len(found) < limit:
-            seen.add(one.step)
-            found += [source for edge in one.step.inputs for source in leaves(edge.facts)]
+    for other in found:
+        if other.step is not None and other.step not in seen and len(found) < limit:
+            seen.add(other.step)
+            found += [source for edge in other.step.inputs for source in leaves(edge.facts)]
     return found
 
 
@@ -86,6 +90,8 @@ def loses_leaf(event: Assigned) -> Chain | None:
             continue
         # A function that rebinds its parameter takes no name from its caller's leaf.
         is_own = chain.leaf.flagged is not None and chain.leaf.flagged.site is event.place.site
-        if chain.at_once or (is_own and any(one.tensor is chain.leaf.tensor for one in previous)):
+        if chain.at_once or (
+            is_own and any(previou.tensor is chain.leaf.tensor for previou in previous)
+        ):
             return chain
     return None

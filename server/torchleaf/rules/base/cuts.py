@@ -14,7 +14,7 @@ from torchleaf.rules.base.chains import upstream
 def behind(cut: Cut) -> list[Facts]:
     """What the gradient would have reached but for the cut."""
     inputs = [facts for edge in cut.step.inputs for facts in leaves(edge.facts)]
-    return [facts for one in inputs for facts in upstream(one)]
+    return [facts for other in inputs for facts in upstream(other)]
 
 
 def blocking(backward: Backward | None, tensors: Collection[Tensor | None]) -> Cut | None:
@@ -38,14 +38,16 @@ def cut_terms(loss: Facts) -> list[Cut]:
             continue
         seen.add(step)
         inputs = [edge.facts for edge in step.inputs if isinstance(edge.facts, Facts)]
-        live = [one for one in inputs if one.requires_grad]
+        live = [facts for facts in inputs if facts.requires_grad]
         if not isinstance(step.place.node, ast.BinOp | ast.AugAssign | ast.UnaryOp):
             continue
         if step.name.endswith(("add", "sub")):
             spine += live
-            found += [one.cut for one in inputs if one.cut and _is_lost_term(one, one.cut, live)]
+            found += [
+                facts.cut for facts in inputs if facts.cut and _is_lost_term(facts, facts.cut, live)
+            ]
         elif len(live) == 1 and step.name.endswith(("mul", "truediv", "neg")):
-            spine += live if not any(one.cut for one in inputs) else []
+            spine += live if not any(facts.cut for facts in inputs) else []
     return found
 
 

@@ -43,7 +43,7 @@ def _dropped(event: Unused, call: ast.expr) -> Facts:
 
     options = event.tensor.values()
     # A module moves in place. Among tensors alone, it is enough that one path drops a copy.
-    if all(one.tensor for one in options):
+    if all(option.tensor for option in options):
         return next(filter(is_made, options), UNKNOWN_FACTS)
     hit = event.tensor.find(is_made)
     return hit.value if hit else UNKNOWN_FACTS
@@ -55,7 +55,7 @@ def loop_discards(evidence: Evidence) -> Iterator[tuple[Assigned, Step, Facts]]:
     A loop may be there for its timing, so the tensor must be seen to be on the wrong device later.
     """
     pairs = [pair for event in evidence.of(DevicesMixed) for pair in event.operands.values()]
-    strays = {one.tensor for pair in pairs for facts in pair or () for one in ancestry(facts)}
+    strays = {other.tensor for pair in pairs for facts in pair or () for other in ancestry(facts)}
     strays.discard(None)
     for event in evidence.of(Assigned) if strays else ():
         if event.previous is None or not isinstance(event.value, ast.Call):

@@ -56,7 +56,7 @@ def lost_leaf(chain: Chain, is_nameless: bool = True) -> Origin:
 def _hides_trained(evidence: Evidence, facts: Facts) -> bool:
     """Whether it took the name of a leaf that an optimizer has, and would go on stepping alone."""
     name = facts.tensor.name if facts.tensor else ""
-    leaves = [one.tensor for one in upstream(facts, limit=60) if one.leaf and one.tensor]
+    leaves = [other.tensor for other in upstream(facts, limit=60) if other.leaf and other.tensor]
     return any(leaf.name == name and leaf in evidence.whole.optimised for leaf in leaves)
 
 

@@ -14,8 +14,12 @@ def rebinding(evidence: Evidence, facts: Facts) -> tuple[Assigned, Facts] | None
         for old in event.previous.values() if event.previous else ():
             if old.leaf and old.requires_grad and old.tensor is not facts.tensor:
                 sources = upstream(facts, limit=60)
-                steps_down = any(one.step and one.step.kind == "gradient" for one in sources)
+                steps_down = any(
+                    source.step and source.step.kind == "gradient" for source in sources
+                )
                 unrecorded = facts.cut is not None and facts.cut.reason == "not recording"
-                if (steps_down or unrecorded) and any(one.tensor is old.tensor for one in sources):
+                if (steps_down or unrecorded) and any(
+                    source.tensor is old.tensor for source in sources
+                ):
                     return event, old
     return None

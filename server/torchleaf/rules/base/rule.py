@@ -72,7 +72,9 @@ class Evidence:
     def optimised(self) -> set[Tensor | None]:
         """The tensors that some optimizer is given."""
         built = self.so_far(OptimizerBuilt)
-        return {f.tensor for event in built for one in event.tensors for f in one.values()} - {None}
+        return {
+            f.tensor for event in built for tensor in event.tensors for f in tensor.values()
+        } - {None}
 
     @cached_property
     def in_a_loss(self) -> set[Tensor]:
@@ -82,7 +84,7 @@ class Evidence:
     @cached_property
     def grad_read(self) -> set[Tensor | None]:
         """The tensors whose `.grad` is read."""
-        return {one.facts.tensor for event in self.of(GradRead) for one in event.state.values()}
+        return {state.facts.tensor for event in self.of(GradRead) for state in event.state.values()}
 
     @cached_property
     def asked_for_grad(self) -> set[Tensor | None]:
@@ -110,8 +112,8 @@ class Rule:
 def rests_on_caller(event: Event, facts: Facts) -> bool:
     """Whether a caller that is not seen could avert the trouble by running under `no_grad`."""
     return event.entered > 0 and any(
-        one.leaf and one.requires_grad and one.tensor and one.tensor.time < event.entered
-        for one in upstream(facts)
+        other.leaf and other.requires_grad and other.tensor and other.tensor.time < event.entered
+        for other in upstream(facts)
     )
 
 

@@ -22,5 +22,5 @@ def misspelt_flag(evidence: Evidence, facts: Facts) -> Place | None:
     events = [
         e for e in evidence.so_far(OddAttribute) if e.tensor and is_like_requires_grad(e.name)
     ]
-    tensors = {one.tensor for one in upstream(facts)} if events else set()
+    tensors = {other.tensor for other in upstream(facts)} if events else set()
     return next((event.place for event in events if event.tensor in tensors), None)

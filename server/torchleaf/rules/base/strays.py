@@ -13,7 +13,7 @@ def ancestry(facts: Facts) -> list[Facts]:
     found = [facts]
     while (step := found[-1].step) and step.kind != "move" and len(found) < _LONGEST:
         inputs = [common(edge.facts) for edge in step.inputs]
-        same = [one for one in inputs if one.tensor and one.placed == facts.placed]
+        same = [other for other in inputs if other.tensor and other.placed == facts.placed]
         if not same:
             break
         found.append(same[0])
@@ -22,4 +22,4 @@ def ancestry(facts: Facts) -> list[Facts]:
 
 def held_plainly(facts: Facts) -> Facts | None:
     """The plain attribute of a module that a tensor is, or takes its device from."""
-    return next((one for one in ancestry(facts) if one.tensor and one.tensor.home), None)
+    return next((other for other in ancestry(facts) if other.tensor and other.tensor.home), None)

@@ -72,7 +72,7 @@ def _explained(evidence: Evidence) -> dict[Tensor | None, Place]:
     """Tensors that another rule knows to have been left behind, with that finding's cause."""
     causes = _explained(evidence.parent) if evidence.parent else {}
     causes.update((facts.tensor, event.place) for event, _, _, facts in discards(evidence))
-    causes.update((facts.tensor, one.place) for one, _, facts in loop_discards(evidence))
+    causes.update((facts.tensor, binding.place) for binding, _, facts in loop_discards(evidence))
     for held in evidence.of(LayersHeld):
         causes.update(dict.fromkeys(held.tensors, held.place))
     for rebuilt in evidence.of(LayerRebuilt):
@@ -91,7 +91,9 @@ def check(evidence: Evidence) -> Iterator[Mistake]:
         if stray.device != CPU and held_plainly(other):
             stray, other = other, stray
         at = Label(event.place, "RuntimeError here")
-        places = [Label(one.placed, f"on {device_name(one.device)} from here") for one in hit.value]
+        places = [
+            Label(facts.placed, f"on {device_name(facts.device)} from here") for facts in hit.value
+        ]
         related = [at, *places]
         cures = _on_device_of(stray, other)
         if (held := held_plainly(stray)) and held.tensor and (home := held.tensor.home):

@@ -81,8 +81,8 @@ def check(evidence: Evidence) -> Iterator[Mistake]:
         )
         made = facts.flagged or (facts.step.place if facts.step else None)
         states = event.state.values()
-        detaches = any(one.facts.requires_grad is not False for one in states)
-        to_cpu = any(getattr(one.facts.device, "kind", None) != "cpu" for one in states)
+        detaches = any(state.facts.requires_grad is not False for state in states)
+        to_cpu = any(getattr(state.facts.device, "kind", None) != "cpu" for state in states)
         # Such a formula is most likely part of a loss, which detaching would cut.
         is_formula = tracked is not None and _is_elementwise(event.place)
         cures: list[Cure] = [UseTorch(event.place)] if is_formula else []

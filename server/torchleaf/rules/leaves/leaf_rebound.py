@@ -62,7 +62,7 @@ goes on adding up until it is cleared. A fresh leaf is unknown to any optimizer 
 def _harms(evidence: Evidence) -> Iterator[tuple[Event, Facts, Path, bool, str]]:
     """Tensors that turned out to have no gradient, whether that raises, and what happens."""
     for read in evidence.of(GradRead):
-        hit = read.state.find(lambda one: one.grad.is_none and not _is_trainable(one.facts))
+        hit = read.state.find(lambda state: state.grad.is_none and not _is_trainable(state.facts))
         if hit is not None and not read.use.tested and not read.use.caught:
             yield read, hit.value.facts, hit.conditions, bool(read.use.raised), "None here"
     for backward in evidence.of(Backward):

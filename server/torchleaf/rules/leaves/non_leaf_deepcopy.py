@@ -48,7 +48,7 @@ only if no backward is seen to pass it.
 
 def _held_as(evidence: Evidence, facts: Facts) -> str:
     """The attribute that holds a tensor says more than the local name that it first had."""
-    places = [one.place for one in evidence.bindings(facts)]
+    places = [binding.place for binding in evidence.bindings(facts)]
     held = [quoted(place) for place in places if isinstance(place.node, ast.Attribute)]
     return held[0] if held else named(facts, "a tensor")
 
@@ -56,7 +56,7 @@ def _held_as(evidence: Evidence, facts: Facts) -> str:
 def check(evidence: Evidence) -> Iterator[Mistake]:
     for event in evidence.of(DeepCopied):
         hits = (tensor.find(lambda facts: facts.leaf is False) for tensor in event.tensors)
-        hit = next((one for one in hits if one and not rests_on_caller(event, one.value)), None)
+        hit = next((hit for hit in hits if hit and not rests_on_caller(event, hit.value)), None)
         if hit is None:
             continue
         facts, origin, node = hit.value, origin_of(evidence, hit.value), event.place.node

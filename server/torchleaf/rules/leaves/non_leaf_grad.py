@@ -86,7 +86,9 @@ def _inspections(evidence: Evidence, event: GradRead, facts: Facts, is_lost: boo
     owner = owner_of(event.place)
     if isinstance(owner.node, ast.Subscript) and facts.step and facts.step.place == owner:
         return [IndexGrad(event.place)]
-    return [] if is_lost else [RetainGrad(one.place) for one in evidence.bindings(facts)[:1]]
+    return (
+        [] if is_lost else [RetainGrad(binding.place) for binding in evidence.bindings(facts)[:1]]
+    )
 
 
 RULE = Rule("non-leaf-grad", PAGE, "error", check, rank=1)

@@ -86,7 +86,7 @@ def check(evidence: Evidence) -> Iterator[Mistake]:
 
 
 def _held(event: LayersHeld) -> Mistake:
-    kinds = {"Parameter" if isinstance(one, Tensor) else "Module" for one in event.held}
+    kinds = {"Parameter" if isinstance(module, Tensor) else "Module" for module in event.held}
     first = event.held[0]
     what, wrapper = "parameters", ""
     if len(kinds) == 1:

@@ -35,7 +35,9 @@ class StandIn:
 
     @classmethod
     def function(cls, *args: Any, **kwargs: Any) -> torch.Tensor:
-        first = next(one for one in (*args, *kwargs.values()) if isinstance(one, torch.Tensor))
+        first = next(
+            tensor for tensor in (*args, *kwargs.values()) if isinstance(tensor, torch.Tensor)
+        )
         return first.detach() if cls.varied else first.clone()
 
     @classmethod
@@ -66,11 +68,13 @@ class StandIn:
             return super().__getattr__(name)
 
         def forward(self, *args: Any, **kwargs: Any) -> Any:
-            x = next(one for one in (*args, *kwargs.values()) if isinstance(one, torch.Tensor))
+            x = next(
+                tensor for tensor in (*args, *kwargs.values()) if isinstance(tensor, torch.Tensor)
+            )
             x = torch.atleast_1d(x)
             x = x.reshape(len(x), -1).float().mean(1, keepdim=True) * self.weight
             for head in self.children():
-                layers = [one for one in head.modules() if isinstance(one, torch.nn.Linear)]
+                layers = [layer for layer in head.modules() if isinstance(layer, torch.nn.Linear)]
                 if layers:
                     return head(x.expand(-1, layers[0].in_features))
             out = x.expand(-1, 1000).clone()

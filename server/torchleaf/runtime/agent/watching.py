@@ -75,25 +75,27 @@ class Watch:
         self._nodes |= nodes
         leaves = {id(node.variable): node.variable for node in nodes if hasattr(node, "variable")}
         self._filled.update((key, leaf) for key, leaf in leaves.items() if _has_grad(leaf))
-        for one in self._sightings:
-            is_reached = id(one.tensor) in leaves or one.tensor.grad_fn in nodes
-            if is_reached or not one.reached:
-                one.facts, one.reached = _facts(one.tensor), is_reached
+        for sighting in self._sightings:
+            is_reached = id(sighting.tensor) in leaves or sighting.tensor.grad_fn in nodes
+            if is_reached or not sighting.reached:
+                sighting.facts, sighting.reached = _facts(sighting.tensor), is_reached
 
     def result(self, has_backward: bool, finished: bool) -> dict[str, Any]:
         """`has_backward` says whether the slice has a backward pass that is meant to reach it."""
         if not self._sightings:
             return {"other": self._other}
-        reached = [one for one in self._sightings if one.reached]
+        reached = [sighting for sighting in self._sightings if sighting.reached]
         # Of several passes or calls, the one that goes wrong is the one of interest.
-        chosen = next((one for one in reached if one.lacks_grad), (reached or self._sightings)[-1])
+        chosen = next(
+            (seen for seen in reached if seen.lacks_grad), (reached or self._sightings)[-1]
+        )
         if not reached:
             chosen.facts = _facts(chosen.tensor)
         is_added = finished and not reached and not (has_backward and self._passes)
         if is_added and chosen.tensor.requires_grad:
             _add_backward(chosen.tensor)
             chosen.facts = _facts(chosen.tensor)
-        kinds = {(one.facts["is_leaf"], one.facts["has_grad"]) for one in reached}
+        kinds = {(seen.facts["is_leaf"], seen.facts["has_grad"]) for seen in reached}
         return {
             "tensor": chosen.facts,
             "first": chosen.first,

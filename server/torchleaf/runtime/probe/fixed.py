@@ -27,7 +27,10 @@ def compare(report: Report, offset: int, title: str | None = None) -> Comparison
     statement = statement_at(source, offset)
     _, start, end = source.span(statement) if statement else (source, offset, offset)
     for finding in findings_at(report, offset, offset) or findings_at(report, start, end):
-        fix = next((one for one in fixes_for(report, finding) if title in (None, one.title)), None)
+        fix = next(
+            (offered for offered in fixes_for(report, finding) if title in (None, offered.title)),
+            None,
+        )
         named = finding.span.start if finding.span.source is source else offset
         before = target_at(report, named) or target_at(report, offset)
         if fix is None or before is None:
@@ -47,9 +50,9 @@ def _counterpart(fixed: Report, before: Target, edits: tuple[Edit, ...]) -> Targ
     # The fix has rewritten the statement, perhaps into several.
     _, start, end = old.span.source.span(before.statement)
     start, end = _moved(start, edits), _moved(end, edits, to_end=True)
-    for one in bindings(fixed.analysis):
-        if one.name == old.name and start <= one.span.start < end:
-            return target_of(fixed, one)
+    for sighting in bindings(fixed.analysis):
+        if sighting.name == old.name and start <= sighting.span.start < end:
+            return target_of(fixed, sighting)
     line = fixed.source.line_number(offset)
     return same_place or target_at(fixed, fixed.source.line_starts[line - 1], whole_line=True)
 

@@ -98,7 +98,9 @@ class _Probe:
 
     def result(self) -> Result:
         piece, answer = self.piece, self.within_memory()
-        notes = [one for one in piece.substitutions if one != ADDED_BACKWARD]
+        notes = [
+            substitution for substitution in piece.substitutions if substitution != ADDED_BACKWARD
+        ]
         if piece.has_stand_ins and _DEVICE_ERROR.search(_message(answer)):
             for which, words in _PLACEMENTS.items():
                 moved = self.run(on_gpu=which)
@@ -170,7 +172,7 @@ class _Probe:
             return "the slice raised, perhaps for a stand-in; `--input` sets a shape and dtype"
         # A statement that the slicer has missed would show as something that is not there.
         is_lack = error["type"] in ("AttributeError", "KeyError", "IndexError")
-        is_cut = any(one != ADDED_BACKWARD for one in self.piece.substitutions)
+        is_cut = any(substitution != ADDED_BACKWARD for substitution in self.piece.substitutions)
         if not is_telling and (is_lack or is_cut):
             return "the slice raised, perhaps for what it leaves out"
         return None

@@ -28,7 +28,10 @@ def graph_of(report: Report, sighting: Sighting) -> Graph | None:
     numbers = {vertex: n for n, vertex in enumerate(_in_order(fold(sighting, vertices)))}
     is_tensor = any(state.facts.tensor for state in sighting.states)
     verdict = explain(report, sighting, is_tensor).verdict
-    notes = [Note(f"{one.severity}[{one.rule}]: {one.message}", "bad") for one in findings.values()]
+    notes = [
+        Note(f"{finding.severity}[{finding.rule}]: {finding.message}", "bad")
+        for finding in findings.values()
+    ]
     notes = notes or [Note(verdict, "strong")]
     if cases > MOST_SUBJECTS:
         notes.append(Note(f"It has {cases} origins; the first {MOST_SUBJECTS} are drawn", "faint"))
@@ -40,7 +43,7 @@ def graph_of(report: Report, sighting: Sighting) -> Graph | None:
         verdict=verdict,
         heading=tuple(dict.fromkeys(notes)),
         findings=tuple(findings.values()),
-        nodes=tuple(describe(one, n, report.source, ends) for one, n in numbers.items()),
+        nodes=tuple(describe(vertex, n, report.source, ends) for vertex, n in numbers.items()),
         edges=tuple(
             Edge(numbers[source], n, _FLOWS[vertex.inputs[source]], numbers[source] > n)
             for vertex, n in numbers.items()
@@ -51,12 +54,16 @@ def graph_of(report: Report, sighting: Sighting) -> Graph | None:
 
 def _in_order(vertices: list[Vertex]) -> list[Vertex]:
     """Each after its inputs. A loop is entered where the program enters it."""
-    left = sorted(vertices, key=lambda one: one.time)
-    before = {one: distances([one], lambda at: at.inputs) for one in left}
+    left = sorted(vertices, key=lambda vertex: vertex.time)
+    before = {vertex: distances([vertex], lambda at: at.inputs) for vertex in left}
     ordered = []
     while left:
-        ready = (one for one in left if all(one in before[at] for at in before[one] if at in left))
-        free = (one for one in left if not any(at in left for at in one.inputs))
+        ready = (
+            vertex
+            for vertex in left
+            if all(vertex in before[at] for at in before[vertex] if at in left)
+        )
+        free = (vertex for vertex in left if not any(at in left for at in vertex.inputs))
         ordered.append(next(free, None) or next(ready))
         left.remove(ordered[-1])
     return ordered

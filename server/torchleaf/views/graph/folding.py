@@ -65,19 +65,21 @@ class _Folder:
             return None if stays else (calls_of(place.site), place.node)
 
         for members in self.groups(key):
-            inner = [homes[one] for one in members if homes[one][0] != one.place]
+            inner = [homes[member] for member in members if homes[member][0] != member.place]
             if inner:
                 self._fold_call(members, *inner[0])
 
     def _fold_call(self, members: list[Vertex], place: Place, is_module: bool) -> None:
         inside = set(members)
-        results = [one for one in members if not one.users or not inside.issuperset(one.users)]
+        results = [
+            member for member in members if not member.users or not inside.issuperset(member.users)
+        ]
         results = results or members
-        call = Vertex("call", place, min(one.time for one in members), is_module=is_module)
-        call.facts = {facts: None for one in results for facts in one.facts}
-        call.is_subject = any(one.is_subject for one in members)
+        call = Vertex("call", place, min(member.time for member in members), is_module=is_module)
+        call.facts = {facts: None for result in results for facts in result.facts}
+        call.is_subject = any(member.is_subject for member in members)
         if call.is_constant:
-            call.cut = next((one.cut for one in members if one.cut), None)
+            call.cut = next((member.cut for member in members if member.cut), None)
         self.left[call] = None
         self.merge(call, members)
         call.folded -= 1
@@ -85,22 +87,22 @@ class _Folder:
     def group_parameters(self) -> None:
         """Those of one module that go into the same nodes, and fare alike, are one node."""
 
-        def key(one: Vertex) -> Hashable | None:
-            if not one.is_parameter or one.is_marked or one.inputs:
+        def key(vertex: Vertex) -> Hashable | None:
+            if not vertex.is_parameter or vertex.is_marked or vertex.inputs:
                 return None
-            fate = frozenset(one.reached.items()), one.is_constant, one.is_leaf
+            fate = frozenset(vertex.reached.items()), vertex.is_constant, vertex.is_leaf
             # Parameters that the user wrote out keep their names, unless a folded call hides them.
-            is_hidden = not one.name or all(
-                user.kind == "call" or user.earlier for user in one.users
+            is_hidden = not vertex.name or all(
+                user.kind == "call" or user.earlier for user in vertex.users
             )
-            return (frozenset(one.users), owner_of(one), fate) if is_hidden else None
+            return (frozenset(vertex.users), owner_of(vertex), fate) if is_hidden else None
 
         for members in self.groups(key):
             first = members[0]
             is_layer = any(facts.tensor and facts.tensor.layer for facts in first.facts)
             if len(members) > 1 or (is_layer and not first.name):
                 first.name = parameters_name(members, list(first.users))
-                first.facts = {facts: None for one in members for facts in one.facts}
+                first.facts = {facts: None for member in members for facts in member.facts}
                 first.is_group = True
                 is_whole = not any(user.is_module and user.kind == "step" for user in first.users)
                 if len(members) > 1 and is_whole and (owner := owner_of(first)):
@@ -109,7 +111,7 @@ class _Folder:
 
     def fold_expressions(self) -> None:
         """What has no name goes into the node that uses it."""
-        for vertex in sorted(self.left, key=lambda one: one.time):
+        for vertex in sorted(self.left, key=lambda vertex: vertex.time):
             if _is_plain(vertex) and not vertex.name and not vertex.is_unknown:
                 if _is_mere_data(vertex):
                     self._drop(vertex)
@@ -130,7 +132,7 @@ class _Folder:
     def drop_constants(self) -> None:
         """Data and labels still show in the code of the nodes that take them."""
         for vertex in list(self.left) if len(self.left) > _ROOMY else ():
-            if _is_mere_data(vertex) and not any(one.is_constant for one in vertex.users):
+            if _is_mere_data(vertex) and not any(user.is_constant for user in vertex.users):
                 self._drop(vertex)
 
     def fold_chains(self) -> None:
@@ -152,16 +154,18 @@ class _Folder:
     def omit_the_farthest(self) -> None:
         if len(self.left) <= MOST_NODES:
             return
-        ranked = sorted(self._nearest_first(), key=lambda one: not one.is_subject)
+        ranked = sorted(self._nearest_first(), key=lambda vertex: not vertex.is_subject)
         rest = ranked[MOST_NODES - 1 :]
-        omitted = Vertex("omitted", rest[0].place, min(one.time for one in rest), earlier=rest)
+        omitted = Vertex(
+            "omitted", rest[0].place, min(vertex.time for vertex in rest), earlier=rest
+        )
         self.left[omitted] = None
         self.merge(omitted, rest)
 
     def _nearest_first(self) -> dict[Vertex, int]:
-        marked = [one for one in self.left if one.is_marked]
-        found = distances(marked, lambda one: (*one.inputs, *one.users))
-        return found | {one: len(self.left) for one in self.left if one not in found}
+        marked = [vertex for vertex in self.left if vertex.is_marked]
+        found = distances(marked, lambda vertex: (*vertex.inputs, *vertex.users))
+        return found | {vertex: len(self.left) for vertex in self.left if vertex not in found}
 
 
 def _must_open(vertex: Vertex, cursor: Span) -> Iterator[Calls]:
@@ -177,7 +181,7 @@ def _must_open(vertex: Vertex, cursor: Span) -> Iterator[Calls]:
     for user in vertex.users if vertex.is_subject else ():
         pairs = zip(calls, calls_of(user.place.site), strict=False)
         yield tuple(own for own, _ in takewhile(lambda pair: pair[0] is pair[1], pairs))
-    is_near = vertex.is_subject or any(one.is_subject for one in vertex.inputs)
+    is_near = vertex.is_subject or any(other.is_subject for other in vertex.inputs)
     for depth, outer in enumerate(sites_of(site) if is_near else (), 1):
         if outer.source is cursor.source and outer.function is not None:
             body = outer.source.span(outer.function)
@@ -204,7 +208,7 @@ def _is_plain(vertex: Vertex) -> bool:
 def _is_mere_data(vertex: Vertex) -> bool:
     """A constant with no history, which no finding is about."""
     is_start = _is_plain(vertex) and vertex.is_constant and not vertex.inputs
-    return is_start and bool(vertex.users) and not any(one.findings for one in vertex.users)
+    return is_start and bool(vertex.users) and not any(user.findings for user in vertex.users)
 
 
 def _only_user(vertex: Vertex) -> Vertex | None:
@@ -227,7 +231,7 @@ def _adds_nothing(vertex: Vertex) -> bool:
     node = vertex.place.node
     if vertex.kind == "unknown" and isinstance(node, ast.Call) and vertex.name:
         # `y = model(x)` is part of the way, unlike `model = load("name")`.
-        is_start = all(isinstance(one, ast.Constant) for one in node.args)
+        is_start = all(isinstance(part, ast.Constant) for part in node.args)
         return is_start and all(user.is_unknown for user in vertex.users)
     return all(user.is_unknown or _only_reshapes(user) for user in vertex.users)
 

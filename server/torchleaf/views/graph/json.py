@@ -14,8 +14,13 @@ def as_json(graph: Graph) -> dict[str, Any]:
         **_place(graph.span),
         "verdict": graph.verdict,
         "findings": [
-            {"rule": one.rule, "severity": one.severity, "message": one.message, **_place(one.span)}
-            for one in graph.findings
+            {
+                "rule": finding.rule,
+                "severity": finding.severity,
+                "message": finding.message,
+                **_place(finding.span),
+            }
+            for finding in graph.findings
         ],
         "nodes": [_node(node) for node in graph.nodes],
         "edges": [

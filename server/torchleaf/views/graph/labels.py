@@ -90,7 +90,7 @@ def _code(vertex: Vertex) -> str:
         return f"{span.text} and {vertex.folded} more"
     # The start of `randn(3).to(device)` may be a node of its own.
     receiver = getattr(node.func, "value", None) if isinstance(node, ast.Call) else None
-    is_drawn = any(one.place.node is receiver for one in vertex.inputs)
+    is_drawn = any(other.place.node is receiver for other in vertex.inputs)
     if is_drawn and isinstance(receiver, ast.Call | ast.BinOp) and isinstance(node, ast.Call):
         arguments = span._replace(start=vertex.place.at(node.func).span.end)
         return f"(...).{getattr(node.func, 'attr', '')}{arguments.text}"
@@ -157,7 +157,9 @@ def _notes(vertex: Vertex, role: Role, here: Source, ends: list[Place]) -> Itera
         yield Note(f"`autograd.grad` asks for its gradient at {asked}", "faint")
     yield from (Note(text, "faint") for text in _remarks(vertex, role, here))
     if not (vertex.lost or vertex.empty_read):  # These say it better.
-        for finding in dict.fromkeys(f"{one.severity}[{one.rule}]" for one in vertex.findings):
+        for finding in dict.fromkeys(
+            f"{finding.severity}[{finding.rule}]" for finding in vertex.findings
+        ):
             yield Note(finding, "bad")
 
 
@@ -188,6 +190,6 @@ def _remarks(vertex: Vertex, role: Role, here: Source) -> Iterator[str]:
     elif role == "result" and vertex.hides_unknown:
         yield "partly unknown"
     if vertex.earlier and role != "omitted":
-        first = min(vertex.earlier, key=lambda one: one.time)
+        first = min(vertex.earlier, key=lambda vertex: vertex.time)
         count = f"{len(vertex.earlier)} earlier step{'s' * (len(vertex.earlier) > 1)}"
         yield f"with {count}, from {_where(first.place, here)}"

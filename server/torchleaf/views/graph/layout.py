@@ -67,7 +67,7 @@ def lay_out(sizes: Sequence[Point], links: Sequence[tuple[int, int]]) -> Layout:
     heights = [max((cell.height for cell in row), default=0) for row in rows]
     tops = [sum(heights[:n]) + n * _ROW_GAP for n in range(len(rows))]
     return Layout(
-        [Box(one.x - one.width / 2, tops[one.row], one.width, one.height) for one in cells],
+        [Box(cell.x - cell.width / 2, tops[cell.row], cell.width, cell.height) for cell in cells],
         [_route(chain, tops, heights) for chain in chains],
         max(cell.x + cell.width / 2 for cell in everything),
         tops[-1] + heights[-1],
@@ -91,9 +91,9 @@ def _untangled(rows: list[list[_Cell]]) -> list[list[_Cell]]:
         for row in rows:
             _number(row)
         for row in rows if sweep % 2 else rows[::-1]:
-            wishes = {one: (one.above if sweep % 2 else one.below) or [one] for one in row}
+            wishes = {cell: (cell.above if sweep % 2 else cell.below) or [cell] for cell in row}
             row.sort(
-                key={one: fmean(at.x for at in near) for one, near in wishes.items()}.__getitem__
+                key={cell: fmean(at.x for at in near) for cell, near in wishes.items()}.__getitem__
             )
             _number(row)
         orders.append((sum(map(_crossings, rows)), [list(row) for row in rows]))
@@ -120,7 +120,7 @@ def _align(row: list[_Cell]) -> None:
     for cell, offset in zip(row, offsets, strict=False):
         near = (*cell.above, *cell.below) or (cell,)
         weight, size = len(near) * (1 if cell.width else _LINE_WEIGHT), 1
-        wish = fmean(one.x for one in near) - offset
+        wish = fmean(other.x for other in near) - offset
         while blocks and blocks[-1][0] > wish:
             other, heavy, more = blocks.pop()
             wish = (wish * weight + other * heavy) / (weight + heavy)

@@ -18,7 +18,7 @@ def mark(tracer: Tracer, report: Report, vertices: list[Vertex]) -> None:
         if isinstance(event, Assigned):
             _mark_lost(tracer, loses_leaf(event) or _rebinding(event))
         elif isinstance(event, OptimizerBuilt):
-            for facts in (facts for one in event.tensors for facts in one.values()):
+            for facts in (facts for tensor in event.tensors for facts in tensor.values()):
                 _mark_lost(tracer, chain_to(facts))
         elif isinstance(event, GradRead) and event.reached:
             for state in filter(has_no_grad, event.state.values()):
@@ -54,7 +54,7 @@ def _rebinding(event: Assigned) -> Chain | None:
 
 def _takes(result: Facts, source: Facts) -> bool:
     edges = result.step.inputs if result.step else ()
-    return any(one.tensor is source.tensor for edge in edges for one in leaves(edge.facts))
+    return any(facts.tensor is source.tensor for edge in edges for facts in leaves(edge.facts))
 
 
 def _at(spans: dict[Vertex, Span], place: Span) -> list[Vertex]:

@@ -21,7 +21,7 @@ def name_tensors(analysis: Analysis, vertices: list[Vertex]) -> None:
     for event in analysis.events:
         if isinstance(event, Assigned):
             tensors = [
-                one.tensor for one in (*event.tensor.values(), *alternatives(event.tensor.tree))
+                facts.tensor for facts in (*event.tensor.values(), *alternatives(event.tensor.tree))
             ]
             for tensor in dict.fromkeys(filter(None, tensors)):
                 bound.setdefault(tensor, []).append(event.place)
@@ -49,7 +49,7 @@ def owner_of(vertex: Vertex) -> Instance | None:
 
 def parameters_name(members: list[Vertex], users: list[Vertex]) -> str:
     """For parameters that are drawn as one, and that nothing but these users takes."""
-    layers = {_layer_of(facts) for one in members for facts in one.facts}
+    layers = {_layer_of(facts) for member in members for facts in member.facts}
     names = [layer.name for layer in layers if layer is not None and layer.name]
     callees = {_module_called(user) for user in users}
     if len(members) == 1 and members[0].name:

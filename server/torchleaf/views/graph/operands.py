@@ -52,7 +52,7 @@ class Reader:
     def seen(self, place: Place) -> list[Facts]:
         """What an expression may be as a tensor, in this run of its function if that shows."""
         node, site = place
-        states = [one for seen in self._analysis.observations.of(node) for one in seen.values()]
+        states = [state for seen in self._analysis.observations.of(node) for state in seen.values()]
         found = list(dict.fromkeys(state.facts for state in states if state))
         if len(found) < 2:
             return found
@@ -92,14 +92,14 @@ class Reader:
             return []
         positional = [*function.args.posonlyargs, *function.args.args]
         parameter = next(
-            (one for one in (*positional, *function.args.kwonlyargs) if one.arg == name), None
+            (arg for arg in (*positional, *function.args.kwonlyargs) if arg.arg == name), None
         )
         if parameter is None:
             return []
         if caller is not None and isinstance(call := caller.node, ast.Call):
-            names = [one.arg for one in positional if one.arg not in ("self", "cls")]
+            names = [arg.arg for arg in positional if arg.arg not in ("self", "cls")]
             given = dict(zip(names, call.args, strict=False))
-            given |= {one.arg: one.value for one in call.keywords if one.arg}
+            given |= {keyword.arg: keyword.value for keyword in call.keywords if keyword.arg}
             # A decorator may shift the arguments. A symbol keeps its first name, which shows that.
             first_name = getattr(place.site.arguments.get(name), "name", None)
             argument = given.get(name)

@@ -25,32 +25,32 @@ class Selection(NamedTuple):
 def through(tracer: Tracer, sighting: Sighting) -> Selection:
     """Forward to each backward, and from there back to the leaves."""
     analysis = sighting.analysis
-    events = [one for one in analysis.events if isinstance(one, Backward) and one.reached]
+    events = [event for event in analysis.events if isinstance(event, Backward) and event.reached]
     passes = list(dict.fromkeys(map(tracer.backward, events)))
     tracer.finish()
     _note_wanted(tracer, passes)
-    before = distances(passes, lambda one: one.inputs)
+    before = distances(passes, lambda vertex: vertex.inputs)
     subjects = _subjects(tracer, sighting)
     # A function may also run where nothing is trained, as in an evaluation.
-    trained = [one for one in subjects if one in before or one.wanted]
+    trained = [subject for subject in subjects if subject in before or subject.wanted]
     if not trained:
         _trace_everything(tracer, sighting)
-    cases = sorted(trained or subjects, key=lambda one: one.time)
+    cases = sorted(trained or subjects, key=lambda vertex: vertex.time)
     subjects = cases[:MOST_SUBJECTS]
-    after = distances(subjects, lambda one: (*one.users, *one.wanted))
-    ends = [one for one in passes if one in after]
-    way = [one for one in after if not ends or one in before or one.wanted]
+    after = distances(subjects, lambda vertex: (*vertex.users, *vertex.wanted))
+    ends = [vertex for vertex in passes if vertex in after]
+    way = [vertex for vertex in after if not ends or vertex in before or vertex.wanted]
     kept = _with_history(way, subjects)
-    if all(one.is_unknown for one in kept) and not _is_tensor(sighting):
+    if all(vertex.is_unknown for vertex in kept) and not _is_tensor(sighting):
         return Selection([])
     for vertex in subjects:
         vertex.is_subject = True
     for vertex in kept:
-        vertex.inputs = {one: flow for one, flow in vertex.inputs.items() if one in kept}
-        vertex.users = {one: flow for one, flow in vertex.users.items() if one in kept}
+        vertex.inputs = {other: flow for other, flow in vertex.inputs.items() if other in kept}
+        vertex.users = {other: flow for other, flow in vertex.users.items() if other in kept}
     if ends:
         _send_gradients(ends, kept)
-    return Selection(sorted(kept, key=lambda one: one.time), len(cases))
+    return Selection(sorted(kept, key=lambda vertex: vertex.time), len(cases))
 
 
 def _is_tensor(sighting: Sighting) -> bool:
@@ -62,8 +62,8 @@ def _trace(tracer: Tracer, found: Iterable[Facts]) -> list[Vertex]:
     # A loop's last pass stands for any, and would add only its vagueness to what is there.
     made = [
         (tracer.find(facts) or tracer.tensor(facts, facts.step), facts)
-        for one in found
-        for facts in alternatives(one)
+        for other in found
+        for facts in alternatives(other)
         if facts.step
     ]
     tracer.finish()
@@ -74,7 +74,7 @@ def _trace(tracer: Tracer, found: Iterable[Facts]) -> list[Vertex]:
 
 def _note_wanted(tracer: Tracer, passes: list[Vertex]) -> None:
     for end in passes:
-        asked = [facts for one in end.events for each in one.wanted for facts in each.values()]
+        asked = [facts for event in end.events for each in event.wanted for facts in each.values()]
         for vertex in _trace(tracer, asked):
             vertex.wanted.append(end)
 
@@ -117,19 +117,23 @@ def _runs_of(sighting: Sighting) -> list[Site]:
 def _trace_everything(tracer: Tracer, sighting: Sighting) -> None:
     """Without a loss, the way forward ends at whatever the file goes on to compute."""
     analysis = sighting.analysis
-    nodes = sorted(analysis.observations.tensors(), key=lambda one: (one.lineno, one.col_offset))
+    nodes = sorted(analysis.observations.tensors(), key=lambda node: (node.lineno, node.col_offset))
     states = [
-        one for node in nodes for seen in analysis.observations.of(node) for one in seen.values()
+        state
+        for node in nodes
+        for seen in analysis.observations.of(node)
+        for state in seen.values()
     ]
-    bound = [one.tensor.values() for one in analysis.events if isinstance(one, Assigned)]
+    bound = [event.tensor.values() for event in analysis.events if isinstance(event, Assigned)]
     _trace(
-        tracer, [*(one.facts for one in states if one), *(one for each in bound for one in each)]
+        tracer,
+        [*(state.facts for state in states if state), *(facts for each in bound for facts in each)],
     )
 
 
 def _with_history(way: list[Vertex], subjects: list[Vertex]) -> dict[Vertex, int]:
     # How a constant was made matters only if it is the subject, or if it lies on the way.
-    explained = distances([one for one in subjects if one.is_constant], _unless_leaf)
+    explained = distances([subject for subject in subjects if subject.is_constant], _unless_leaf)
     on_way = set(way)
 
     def history(vertex: Vertex) -> Iterable[Vertex]:
@@ -159,4 +163,6 @@ def _send_gradients(ends: list[Vertex], kept: Iterable[Vertex]) -> None:
 
 
 def _reach(end: Vertex, level: int) -> Iterable[Vertex]:
-    return distances([end], lambda one: [at for at, flow in one.inputs.items() if flow >= level])
+    return distances(
+        [end], lambda vertex: [at for at, flow in vertex.inputs.items() if flow >= level]
+    )

@@ -36,13 +36,13 @@ def as_svg(graph: Graph) -> str:
     """Each node is a group with its id in `data-node`."""
     labels = [_label(node) for node in graph.nodes]
     sizes = [
-        (max(_width(one.text) for one in label) + 2 * _PADDING, len(label) * _LINE + _PADDING + 2)
+        (max(_width(line.text) for line in label) + 2 * _PADDING, len(label) * _LINE + _PADDING + 2)
         for label in labels
     ]
-    links = [(min(one.source, one.target), max(one.source, one.target)) for one in graph.edges]
+    links = [(min(edge.source, edge.target), max(edge.source, edge.target)) for edge in graph.edges]
     layout = lay_out(sizes, links)
     inner = max(layout.width, _LEAST_WIDTH)
-    heading = [one for note in graph.heading for one in _wrapped(*note, inner)]
+    heading = [line for note in graph.heading for line in _wrapped(*note, inner)]
     top = _MARGIN + (len(heading) + 1) * _LINE
     bottom = top + layout.height + _LINE
     width, height = inner + 2 * _MARGIN, bottom + len(graph.legend) * _LINE + _MARGIN
@@ -65,7 +65,7 @@ def as_svg(graph: Graph) -> str:
 def _label(node: Node) -> list[_Text]:
     lines = [(node.title, "strong"), (node.code if node.name else "", "code")]
     lines += [(node.details, "faint"), *node.notes]
-    return [one for text, kind in lines if text for one in _wrapped(text, kind, _BOX_TEXT)]
+    return [line for text, kind in lines if text for line in _wrapped(text, kind, _BOX_TEXT)]
 
 
 def _wrapped(text: str, kind: str, width: float) -> list[_Text]:
@@ -79,7 +79,9 @@ def _wrapped(text: str, kind: str, width: float) -> list[_Text]:
 
 
 def _width(text: str) -> float:
-    return (len(text) + sum(unicodedata.east_asian_width(one) in "WF" for one in text)) * _CHARACTER
+    return (
+        len(text) + sum(unicodedata.east_asian_width(character) in "WF" for character in text)
+    ) * _CHARACTER
 
 
 def _escaped(text: str) -> str:

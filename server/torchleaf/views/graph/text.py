@@ -51,11 +51,11 @@ def _tree(
     head.append((f"  ({node.details})", "faint"))
     yield Line([*head, ("  <- this tensor", "strong")] if node.is_subject else head, node.id)
     # Short branches first, so that each stays near the node that takes it.
-    inputs = [one for one in graph.edges if one.target == node.id]
-    inputs.sort(key=lambda one: any(other.target == one.source for other in graph.edges))
+    inputs = [edge for edge in graph.edges if edge.target == node.id]
+    inputs.sort(key=lambda edge: any(other.target == edge.source for other in graph.edges))
     for note in node.notes:
         yield Line([(f"{indent}{'│' if inputs else ' '} ", "faint"), note], node.id)
-    for one in inputs:
-        corner, below = ("└", " ") if one is inputs[-1] else ("├", "│")
-        branch = f"{indent}{corner}{_LINKS[one.flow]} "
-        yield from _tree(graph, graph.nodes[one.source], one, branch, f"{indent}{below}  ", drawn)
+    for link in inputs:
+        corner, below = ("└", " ") if link is inputs[-1] else ("├", "│")
+        branch = f"{indent}{corner}{_LINKS[link.flow]} "
+        yield from _tree(graph, graph.nodes[link.source], link, branch, f"{indent}{below}  ", drawn)

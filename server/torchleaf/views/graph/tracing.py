@@ -19,16 +19,22 @@ def alternatives(tree: Tree[Facts]) -> list[Facts]:
     """What a tensor may be on a machine with a GPU. Each has the step that made it, if known."""
     found, pending, seen = [], [tree], set()
     while pending:
-        one = pending.pop()
-        if isinstance(one, Choice):
-            pending += [prune(one, {one.atom: True})] if one.atom.gpu else [one.no, one.yes]
-        elif one.step is None and one.cut is not None and one.tensor is None:
-            found.append(one._replace(step=one.cut.step))  # A number or array that left torch.
-        elif one.step is None or not _is_join(one.step):
-            found.append(one)
-        elif one.step not in seen:
-            seen.add(one.step)
-            pending += [edge.facts for edge in reversed(one.step.inputs)]
+        current = pending.pop()
+        if isinstance(current, Choice):
+            pending += (
+                [prune(current, {current.atom: True})]
+                if current.atom.gpu
+                else [current.no, current.yes]
+            )
+        elif current.step is None and current.cut is not None and current.tensor is None:
+            found.append(
+                current._replace(step=current.cut.step)
+            )  # A number or array that left torch.
+        elif current.step is None or not _is_join(current.step):
+            found.append(current)
+        elif current.step not in seen:
+            seen.add(current.step)
+            pending += [edge.facts for edge in reversed(current.step.inputs)]
     return found
 
 
@@ -78,7 +84,7 @@ class Tracer:
             key = (self._calls(origin.site), origin.node, "unknown")
             vertex = self._vertex(key, "unknown", origin, time)
             vertex.name = vertex.name or name
-            vertex.facts |= {one: None for one in self.reader.seen(place) if one.step is None}
+            vertex.facts |= {facts: None for facts in self.reader.seen(place) if facts.step is None}
             is_alias = isinstance(origin.node, ast.Name) and origin.node.id != name
             parts = [origin.node] if is_alias else operands(origin.node)
             self._once(key, self._feed_from_text, vertex, origin, parts)
@@ -105,7 +111,7 @@ class Tracer:
 
     def _follow(self, vertex: Vertex, facts: Facts, step: Step) -> None:
         passes = NO if facts.leaf or facts.requires_grad is False else YES
-        unknown = [one for edge in step.inputs for one in self._feed(vertex, edge, passes)]
+        unknown = [facts for edge in step.inputs for facts in self._feed(vertex, edge, passes)]
         if not unknown:
             return
         place = step.place
@@ -114,7 +120,7 @@ class Tracer:
             self._feed_from_text(vertex, place, operands(place.node)[:2])
             return
         # Tensors come before an operation's other arguments.
-        parts = [one for one in operands(place.node) if self.reader.is_unknown(place.at(one))]
+        parts = [node for node in operands(place.node) if self.reader.is_unknown(place.at(node))]
         sources = [
             source
             for part in parts[: len(unknown)]
@@ -125,17 +131,17 @@ class Tracer:
 
     def _feed(self, vertex: Vertex, edge: Input, passes: int) -> list[Facts]:
         """Links what an edge may carry. Gives one alternative whose making is unknown, if any."""
-        options = [one for one in alternatives(edge.facts) if not _is_trivial(one)]
-        known = [(one, self.tensor(one, one.step)) for one in options if one.step]
+        options = [facts for facts in alternatives(edge.facts) if not _is_trivial(facts)]
+        known = [(option, self.tensor(option, option.step)) for option in options if option.step]
         is_sure = edge.sure and len(known) == len(options)
-        is_sure = is_sure and all(one.requires_grad and at is known[0][1] for one, at in known)
+        is_sure = is_sure and all(facts.requires_grad and at is known[0][1] for facts, at in known)
         for facts, source in known:
             if source is not vertex:
                 source.facts[facts] = None
             vertex.is_module |= _is_applied_layer(facts, vertex)
             flow = NO if facts.requires_grad is False else YES if is_sure else MAYBE
             vertex.link(source, min(flow, passes))
-        return [one for one in options if one.step is None][:1]
+        return [option for option in options if option.step is None][:1]
 
     def _feed_from_text(self, vertex: Vertex, place: Place, parts: list[ast.expr]) -> None:
         for part in map(place.at, parts):
@@ -150,7 +156,9 @@ class Tracer:
         key = (self._calls(step.place.site), step.place.node, "operand")
         vertex = self._vertex(key, "operand", step.place, step.time)
         vertex.facts |= dict.fromkeys(unknown)
-        vertex.name = next((one.tensor.name for one in unknown if one.tensor), "") or "an operand"
+        vertex.name = (
+            next((facts.tensor.name for facts in unknown if facts.tensor), "") or "an operand"
+        )
         entry = step.place.seen_from(self._source)
         if entry is not None and entry.site is not step.place.site:
             self._once(key, self._feed_from_text, vertex, entry, operands(entry.node))
@@ -159,7 +167,9 @@ class Tracer:
 
 def _loses_something(step: Step) -> bool:
     """Not so for the `.numpy()` of `.detach().numpy()`."""
-    return any(one.requires_grad is not False for edge in step.inputs for one in leaves(edge.facts))
+    return any(
+        facts.requires_grad is not False for edge in step.inputs for facts in leaves(edge.facts)
+    )
 
 
 def _is_trivial(facts: Facts) -> bool:
@@ -175,5 +185,5 @@ def _is_applied_layer(facts: Facts, user: Vertex) -> bool:
     if facts.tensor is None or facts.tensor.layer is None:
         return False
     return not any(
-        getattr(one, "attr", "") in ("weight", "bias") for one in operands(user.place.node)
+        getattr(node, "attr", "") in ("weight", "bias") for node in operands(user.place.node)
     )

@@ -29,7 +29,7 @@ def sites_of(site: Site) -> list[Site]:
 
 def calls_of(site: Site) -> Calls:
     """How the program got there. Every pass of a loop gives the same."""
-    return tuple(one.caller.node for one in sites_of(site) if one.caller)
+    return tuple(outer.caller.node for outer in sites_of(site) if outer.caller)
 
 
 @dataclass(eq=False)

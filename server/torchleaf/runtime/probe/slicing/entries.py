@@ -23,12 +23,14 @@ def entries_for(trace: Tracer, entry: Run) -> list[Run]:
     if not isinstance(function, FUNCTIONS):
         raise Undecidable("nothing calls the code that holds it")
     around = index_of(trace.source).around(owner_of(trace, entry) or function)
-    if any(isinstance(one, FUNCTIONS) for one in around):
+    if any(isinstance(statement, FUNCTIONS) for statement in around):
         raise Undecidable(f"nothing calls `{function.name}`, and it is inside another function")
     builders = [
         run
-        for run, (one, receiver) in trace.entries.items()
-        if instance is not None and receiver is instance and getattr(one, "name", "") == "__init__"
+        for run, (entered, receiver) in trace.entries.items()
+        if instance is not None
+        and receiver is instance
+        and getattr(entered, "name", "") == "__init__"
     ]
     return list(dict.fromkeys([*builders[:1], entry]))
 
@@ -56,7 +58,7 @@ def call_of(plan: Plan, entries: list[Run]) -> ast.stmt:
         if instance is not None:
             callee = _call(plan, callee, entries[0] if len(entries) > 1 else None)
         callee = ast.Attribute(callee, function.name)
-    is_property = any(last_name(one).endswith("property") for one in function.decorator_list)
+    is_property = any(last_name(node).endswith("property") for node in function.decorator_list)
     where = plan.where(trace.source, function)
     plan.substitutes.note(where, f"nothing calls `{function.name}`, so a call is added")
     return ast.Expr(callee if is_property else _call(plan, callee, entry))

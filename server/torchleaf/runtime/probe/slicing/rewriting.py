@@ -72,7 +72,7 @@ class Rewriter:
         if isinstance(node, IMPORTS):
             new = copy(node)
             module = self._plan.linker.module
-            new.names = [one for one in node.names if not module(self._source, node, one)]
+            new.names = [name for name in node.names if not module(self._source, node, name)]
             return [new] if new.names else []
         made: list[ast.stmt] = [self._node(self._trimmed(node), not self._plan.alone)]
         self._mend(node, made[0])
@@ -133,7 +133,9 @@ class Rewriter:
                 if not value and field != "orelse":
                     value = [ast.Pass()]
             elif isinstance(value, list):
-                value = [self._node(one, watching) for one in value if not self._drops(field, one)]
+                value = [
+                    self._node(child, watching) for child in value if not self._drops(field, child)
+                ]
             else:
                 value = self._node(value, watching)
             setattr(new, field, value)
@@ -168,7 +170,7 @@ class Rewriter:
     def _unpacked(self, statement: ast.stmt) -> ast.expr:
         def item(target: ast.expr) -> ast.expr:
             if isinstance(target, ast.Tuple | ast.List):
-                return ast.Tuple([item(one) for one in target.elts])
+                return ast.Tuple([item(elt) for elt in target.elts])
             if target is _counter(statement):
                 return ast.Name("_")
             subject = f"{quote(target)}, from {quote(_taken_apart(statement))},"
@@ -235,12 +237,12 @@ def _watch(value: ast.expr) -> ast.expr:
 def _watch_inline(new: ast.stmt, watched: ast.AST) -> bool:
     """Watches a name that `:=` or a comprehension binds."""
     name = last_name(watched)
-    for one in header(new):
-        if isinstance(one, ast.NamedExpr) and one.target.id == name:
-            one.value = _watch(one.value)
+    for node in header(new):
+        if isinstance(node, ast.NamedExpr) and node.target.id == name:
+            node.value = _watch(node.value)
             return True
-        if isinstance(one, ast.comprehension) and name in map(last_name, ast.walk(one.target)):
-            one.ifs.insert(0, ast.List([_watch(ast.Name(name))]))
+        if isinstance(node, ast.comprehension) and name in map(last_name, ast.walk(node.target)):
+            node.ifs.insert(0, ast.List([_watch(ast.Name(name))]))
             return True
     return False
 

@@ -65,7 +65,7 @@ class FlatNames:
 
 def _is_imported(wanted: Global) -> bool:
     binders = index_of(wanted.source).binders(None, wanted.name)
-    return any(isinstance(one, IMPORTS) for one in binders)
+    return any(isinstance(binder, IMPORTS) for binder in binders)
 
 
 def import_order(main: Source, selection: Selection, linker: Linker) -> list[Source]:
@@ -128,7 +128,7 @@ def tidy_imports(body: list[ast.stmt], installed: Callable[[str], bool]) -> list
             own += [ast.copy_location(ast.Import([alias]), node) for alias in node.names]
         elif isinstance(node, ast.ImportFrom):
             own.append(node)
-    imports = {ast.unparse(one): one for one in own}
+    imports = {ast.unparse(line): line for line in own}
     return [*imports.values(), *(node for node in body if not isinstance(node, IMPORTS))]
 
 
@@ -139,7 +139,7 @@ def write(body: list[ast.stmt], origins: dict[ast.stmt, Any]) -> tuple[str, dict
     lines = {}
     for old, new in zip(within(tree, ()), within(ast.parse(text), ()), strict=True):
         if old in origins:
-            last = max(getattr(one, "lineno", 0) for one in header(new))
+            last = max(getattr(node, "lineno", 0) for node in header(new))
             lines.update(dict.fromkeys(range(new.lineno, last + 1), origins[old]))
     return text, lines
 

@@ -65,23 +65,23 @@ class Selection:
             return None
         given = [*call.args, *(keyword.value for keyword in call.keywords)]
         acts = ast.Call | ast.comprehension | ast.NamedExpr
-        return [one for one in given if any(isinstance(part, acts) for part in ast.walk(one))]
+        return [node for node in given if any(isinstance(part, acts) for part in ast.walk(node))]
 
     def want(self, run: Run, for_its_calls: bool = False) -> None:
         if (run in self._wanted and not for_its_calls) or not self.may_happen(run):
             return
         self._wanted.add(run)
-        for one in run.chain():
-            if one.unwanted and isinstance(one.node, ast.stmt):
-                if self.arguments_of_output(one.node) is None:
-                    self.left_out[one.node] = one.source
-                if (one is run and not for_its_calls) or one.node in self.left_out:
+        for other in run.chain():
+            if other.unwanted and isinstance(other.node, ast.stmt):
+                if self.arguments_of_output(other.node) is None:
+                    self.left_out[other.node] = other.source
+                if (other is run and not for_its_calls) or other.node in self.left_out:
                     return
-        for one in run.chain():
-            if isinstance(one.node, ast.stmt):
-                self.keep(one.node, one.source)
-            elif one.node is not None:
-                self._pending.append(one)
+        for other in run.chain():
+            if isinstance(other.node, ast.stmt):
+                self.keep(other.node, other.source)
+            elif other.node is not None:
+                self._pending.append(other)
 
     def keep(self, node: ast.stmt, source: Source) -> None:
         if node in self.kept:
@@ -98,13 +98,13 @@ class Selection:
         if run not in self._upstream:
             seen, pending = {run}, [run]
             while pending:
-                one = pending.pop()
-                calls = [] if hasattr(one.node, "body") or one.node is None else one.children
-                fresh = {*one.needs, *_descendants(calls)} - seen
+                other = pending.pop()
+                calls = [] if hasattr(other.node, "body") or other.node is None else other.children
+                fresh = {*other.needs, *_descendants(calls)} - seen
                 seen |= fresh
                 pending += fresh
-            callers = {one for each in seen for one in each.chain()}
-            self._upstream[run] = {obj for one in callers for obj in one.touches}
+            callers = {run for each in seen for run in each.chain()}
+            self._upstream[run] = {obj for caller in callers for obj in caller.touches}
             # An argument is made by the call's statement, from what that one needs.
             for caller in callers - seen:
                 if not hasattr(caller.node, "body"):
@@ -115,10 +115,10 @@ class Selection:
         seen: set[Run] = set()
         pending = list(run.needs)
         while pending:
-            if (one := pending.pop()) not in seen:
-                seen.add(one)
-                pending += one.needs
-        return {obj for one in seen for obj in one.touches}
+            if (other := pending.pop()) not in seen:
+                seen.add(other)
+                pending += other.needs
+        return {obj for run in seen for obj in run.touches}
 
     def finish(self) -> None:
         for run in self._trace.settings:
@@ -181,22 +181,22 @@ class Selection:
         if node in self.unpacked:
             hidden.update(ast.walk(node.iter if isinstance(node, ast.For) else node.value))  # type: ignore[attr-defined]
         given = self.arguments_of_output(node)
-        for one in header(node if given is None else ast.Tuple(given)):
-            if one in self._trace.absences.replaced and one not in hidden:
-                hidden.update(ast.walk(one))
+        for part in header(node if given is None else ast.Tuple(given)):
+            if part in self._trace.absences.replaced and part not in hidden:
+                hidden.update(ast.walk(part))
             for name in ("annotation", "returns"):
-                if (annotation := getattr(one, name, None)) is not None:
+                if (annotation := getattr(part, name, None)) is not None:
                     hidden.update(ast.walk(annotation))
-            if one not in hidden:
-                yield one
+            if part not in hidden:
+                yield part
 
     def _add_unfollowed(self) -> None:
         traced = {run.node for run in self.live}
         attributes = {
-            one.attr
+            part.attr
             for node in self.kept
-            for one in self.visible(node)
-            if isinstance(one, ast.Attribute)
+            for part in self.visible(node)
+            if isinstance(part, ast.Attribute)
         }
         unseen_reads: set[str] = set()
         for node, source in list(self.kept.items()):
@@ -209,11 +209,11 @@ class Selection:
             ):
                 self._keep_whole(node, source)
             is_traced = node in traced and not any(
-                isinstance(one, ast.Lambda) for one in header(node)
+                isinstance(part, ast.Lambda) for part in header(node)
             )
             self.bind_names(node, source, list(self.visible(node)), all_of_them=not is_traced)
             if not is_traced:
-                unseen_reads.update(getattr(one, "attr", "") for one in header(node))
+                unseen_reads.update(getattr(part, "attr", "") for part in header(node))
         for node, source in list(self.kept.items()):
             if isinstance(node, FUNCTIONS) and node.name == "__init__":
                 for child in within(node):
@@ -251,9 +251,9 @@ class Selection:
                 binders = index.binders(scope, part.id)
             else:
                 continue
-            if is_all or not any(one in self.kept for one in binders):
-                for one in binders:
-                    self.keep(one, home)
+            if is_all or not any(statement in self.kept for statement in binders):
+                for binder in binders:
+                    self.keep(binder, home)
 
 
 def _descendants(runs: list[Run]) -> Iterator[Run]:
@@ -265,25 +265,25 @@ def _descendants(runs: list[Run]) -> Iterator[Run]:
 def _inseparable(node: ast.stmt) -> Iterator[ast.stmt]:
     """The statements inside one that decide how it runs."""
     if isinstance(node, ast.ClassDef):
-        yield from (one for one in node.body if isinstance(one, ast.Assign | ast.AnnAssign))
+        yield from (line for line in node.body if isinstance(line, ast.Assign | ast.AnnAssign))
     elif isinstance(node, ast.Try):
-        yield from (one for one in node.body if isinstance(one, IMPORTS))
+        yield from (line for line in node.body if isinstance(line, IMPORTS))
     elif isinstance(node, LOOPS):
         jumps = within(node, (*DEFINITIONS, *LOOPS))
-        yield from (one for one in jumps if isinstance(one, ast.Break | ast.Continue))
+        yield from (jump for jump in jumps if isinstance(jump, ast.Break | ast.Continue))
     elif isinstance(node, FUNCTIONS):
-        for one in within(node):
-            is_early_return = isinstance(one, ast.Return) and one is not node.body[-1]
+        for statement in within(node):
+            is_early_return = isinstance(statement, ast.Return) and statement is not node.body[-1]
             if (
                 is_early_return
-                or isinstance(one, ast.Global | ast.Nonlocal)
+                or isinstance(statement, ast.Global | ast.Nonlocal)
                 or any(
                     isinstance(part, ast.Yield | ast.YieldFrom) or last_name(part) == "__init__"
-                    for part in header(one)
+                    for part in header(statement)
                 )
             ):
-                yield one
-    yield from (one for block in blocks_of(node) for one in block if isinstance(one, ast.Raise))
+                yield statement
+    yield from (line for block in blocks_of(node) for line in block if isinstance(line, ast.Raise))
 
 
 def _is_custom_gradient(function: ast.stmt, source: Source) -> bool:
@@ -299,11 +299,11 @@ def _may_be_called(method: str, mentioned: set[str]) -> bool:
 def _stored_attributes(node: ast.stmt) -> set[str]:
     """Also those that `register_buffer` and its kin name in a string."""
     names = set()
-    for one in header(node):
-        if isinstance(one, ast.Attribute) and isinstance(one.ctx, ast.Store):
-            names.add(one.attr)
-        elif isinstance(one, ast.Call) and last_name(one.func).startswith("register_"):
-            names.update(str(arg.value) for arg in one.args[:1] if isinstance(arg, ast.Constant))
+    for part in header(node):
+        if isinstance(part, ast.Attribute) and isinstance(part.ctx, ast.Store):
+            names.add(part.attr)
+        elif isinstance(part, ast.Call) and last_name(part.func).startswith("register_"):
+            names.update(str(arg.value) for arg in part.args[:1] if isinstance(arg, ast.Constant))
     return names
 
 
@@ -316,7 +316,7 @@ def _reaches_outside(node: ast.stmt) -> bool:
 def _is_outside(call: ast.Call) -> bool:
     """Judged by spelling alone, for code that the analysis did not follow."""
     text, short = ast.unparse(call.func), last_name(call.func)
-    keywords = [one.arg or "" for one in call.keywords]
+    keywords = [keyword.arg or "" for keyword in call.keywords]
     is_log = text.startswith("plt.") or "logger." in text
     return is_log or outside.is_output(text, short) or outside.is_input(text, short, keywords)
 
@@ -324,14 +324,16 @@ def _is_outside(call: ast.Call) -> bool:
 def _set_up(source: Source, name: str, binders: list[ast.stmt]) -> list[ast.stmt]:
     """What importing a file does to one of its names."""
     index = index_of(source)
-    changes = [one for one in index.statements_for(name) if not hasattr(one, "body")]
+    changes = [
+        statement for statement in index.statements_for(name) if not hasattr(statement, "body")
+    ]
     return [
         node
         for node in (*binders, *changes)
         if not _reaches_outside(node)
         and not any(
-            isinstance(one, FUNCTIONS)
-            or (isinstance(one, ast.If) and "__main__" in ast.unparse(one.test))
-            for one in index.around(node)
+            isinstance(statement, FUNCTIONS)
+            or (isinstance(statement, ast.If) and "__main__" in ast.unparse(statement.test))
+            for statement in index.around(node)
         )
     ]

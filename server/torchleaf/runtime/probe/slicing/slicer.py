@@ -121,8 +121,8 @@ class _Slicer:
             target.sighting.through_grad
             or any(run.unwanted for run, _ in self.sightings)
             or any(
-                one in replaced and one is not target.node and target.node in ast.walk(one)
-                for one in header(target.statement)
+                node in replaced and node is not target.node and target.node in ast.walk(node)
+                for node in header(target.statement)
             )
         )
 
@@ -198,7 +198,7 @@ class _Slicer:
 
     def _refuse_unparsed(self) -> None:
         for node, source in self.selection.kept.items():
-            names = {getattr(one, "id", getattr(one, "name", "")) for one in header(node)}
+            names = {getattr(part, "id", getattr(part, "name", "")) for part in header(node)}
             if isinstance(node, Skipped) or UNKNOWN in names:
                 raise Undecidable(f"it depends on {self.where(source, node)}, which is not Python")
 

@@ -67,7 +67,7 @@ class Substitutes:
         """`name` is what the program calls the value, and `subject` what the note calls it."""
         values = self._absences.replaced.get(node, [])
         uses = [use for value in values if (use := self._absences.uses.of(value))]
-        use = next((one for one in uses if one.sure), uses[0] if uses else None)
+        use = next((use for use in uses if use.sure), uses[0] if uses else None)
         given = self._inputs.get(name)
         self.any = True
         if given is not None:

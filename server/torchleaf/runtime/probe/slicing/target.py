@@ -51,9 +51,9 @@ def target_of(report: Report, sighting: Sighting) -> Target | None:
     if statement is None:
         return None
     around = [
-        one
-        for one in header(statement)
-        if isinstance(one, _OWN_SCOPE) and sighting.node in ast.walk(one)
+        part
+        for part in header(statement)
+        if isinstance(part, _OWN_SCOPE) and sighting.node in ast.walk(part)
     ]
     anchor = around[0] if around else sighting.node
     return Target(sighting, statement, anchor, _symptoms(report, statement))
@@ -67,8 +67,8 @@ def statement_at(source: Source, offset: int) -> ast.stmt | None:
         if is_on_line and (found is None or source.span(node).start <= offset):
             found = node
     if found is not None and hasattr(found, "body"):
-        own = [one for one in header(found) if isinstance(one, ast.expr | ast.arg)]
-        if line > max((one.end_lineno or 0 for one in own), default=found.lineno):
+        own = [node for node in header(found) if isinstance(node, ast.expr | ast.arg)]
+        if line > max((node.end_lineno or 0 for node in own), default=found.lineno):
             return None
     return found
 
@@ -101,9 +101,9 @@ def _pointed_at(report: Report, statement: ast.stmt, offset: int) -> Sighting | 
 def _is_used(node: ast.AST, statement: ast.stmt) -> bool:
     """Whether it is called, or only the start of a longer name."""
     return any(
-        (isinstance(one, ast.Call) and one.func is node)
-        or (isinstance(one, ast.Attribute) and one.value is node and one.attr != "grad")
-        for one in header(statement)
+        (isinstance(part, ast.Call) and part.func is node)
+        or (isinstance(part, ast.Attribute) and part.value is node and part.attr != "grad")
+        for part in header(statement)
     )
 
 
@@ -159,9 +159,9 @@ def _subject(report: Report, statement: ast.stmt) -> Sighting | None:
     if isinstance(statement, DEFINITIONS):
         return None
     nodes = [node for node in header(statement) if isinstance(node, ast.expr)]
-    found = [one for node in nodes if (one := sighting_of(analysis, node))]
+    found = [sighting for node in nodes if (sighting := sighting_of(analysis, node))]
     if found:
-        return min(found, key=lambda one: (one.span.start, -one.span.end))
+        return min(found, key=lambda seen: (seen.span.start, -seen.span.end))
     # Such as a module that holds a tensor, or the result of code that is not followed.
     returned = statement.value if isinstance(statement, ast.Return) else None
     last = next(iter(_stores(statement)), returned)
@@ -184,4 +184,4 @@ def _symptoms(report: Report, statement: ast.stmt) -> tuple[ast.stmt, ...]:
         spans = finding.places
         if statement in map(home, spans):
             found += [home(span) for span in spans if not reads_grad(span)]
-    return tuple(one for one in found if one is not None and one is not statement)
+    return tuple(node for node in found if node is not None and node is not statement)

@@ -53,13 +53,13 @@ _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 
 def is_users(callee: Value) -> bool:
     """Whether calling it runs the project's own code."""
-    for one in leaves(callee):
-        while isinstance(one, Bound):
-            one = one.function
-        kind = one.cls if isinstance(one, Instance) else one
+    for option in leaves(callee):
+        while isinstance(option, Bound):
+            option = option.function
+        kind = option.cls if isinstance(option, Instance) else option
         if isinstance(kind, Function) or (isinstance(kind, Class) and kind.node is not None):
             return True
-        if isinstance(one, Native) and any(isinstance(held, Function) for held in one.holds):
+        if isinstance(option, Native) and any(isinstance(held, Function) for held in option.holds):
             return True
     return False
 
@@ -93,8 +93,8 @@ class Absences:
     def lacks(self, value: Value) -> bool:
         """Whether it is absent, and no use has yet called for a stand-in."""
         return any(
-            self.uses.of(one) is None and (id(one) in self._absent or self.is_missing(one))
-            for one in leaves(value)
+            self.uses.of(option) is None and (id(option) in self._absent or self.is_missing(option))
+            for option in leaves(value)
         )
 
     def is_missing(self, value: Value) -> bool:
@@ -104,9 +104,9 @@ class Absences:
     def mark(self, node: ast.AST, value: Value) -> None:
         self._marks.append((self.entry, node, value))
         self._marked[node] = self.entry
-        for one in leaves(value):
-            if not isinstance(one, Const):
-                self._absent[id(one)] = one
+        for option in leaves(value):
+            if not isinstance(option, Const):
+                self._absent[id(option)] = option
 
     def named(self, name: str, value: Value) -> None:
         """A name tells what an absent value is, where the user has described it."""
@@ -138,10 +138,10 @@ class Absences:
         operands = [self._value(child) for child in ast.iter_child_nodes(node)]
         if isinstance(node, ast.BinOp) and isinstance(node.op, ast.MatMult):
             self.uses.multiplied(operands[0], operands[-1])
-        absent = [one for one in operands if self.lacks(one)]
-        if any(_is_tensor(one) and not self.lacks(one) for one in operands):
-            for one in absent:  # A scalar fits a tensor of any shape, on any device.
-                self.uses.note(one, Role("tensor", ()))
+        absent = [operand for operand in operands if self.lacks(operand)]
+        if any(_is_tensor(operand) and not self.lacks(operand) for operand in operands):
+            for option in absent:  # A scalar fits a tensor of any shape, on any device.
+                self.uses.note(option, Role("tensor", ()))
             return False
         return bool(absent)
 
@@ -159,8 +159,8 @@ class Absences:
         callee, short = self._value(node.func), last_name(node.func)
         dotted = dotted_name(callee) or ""
         short = dotted.rpartition(".")[2] or short
-        args = [self._value(one) for one in node.args]
-        keywords = {one.arg or "": self._value(one.value) for one in node.keywords}
+        args = [self._value(part) for part in node.args]
+        keywords = {keyword.arg or "": self._value(keyword.value) for keyword in node.keywords}
         if is_users(callee):
             return isinstance(callee, Class) and any(
                 re.fullmatch(r"torch\.utils\.data\.(Iterable)?Dataset", base.name)
@@ -170,7 +170,7 @@ class Absences:
             self.outputs.add(node)
             return True
         switched_on = [
-            name for name, one in keywords.items() if not isinstance(one, Const) or one.value
+            name for name, value in keywords.items() if not isinstance(value, Const) or value.value
         ]
         if outside.is_input(dotted, short, switched_on) or (
             self.lacks(callee) and outside.makes_model(dotted)
@@ -192,7 +192,7 @@ class Absences:
         is_vague = isinstance(callee, Unknown) and not callee.dotted and not callee.member
         if not (self.lacks(callee) or is_vague or self.uses.of(callee)):
             return False
-        has_tensor = any(_is_tensor(one) and not self.lacks(one) for one in operands)
+        has_tensor = any(_is_tensor(operand) and not self.lacks(operand) for operand in operands)
         has_data = has_tensor or (not is_part and any(map(self.lacks, operands)))
         if not has_data or _PREPARES_DATA.search(ast.unparse(node.func)):
             return False
@@ -200,8 +200,8 @@ class Absences:
             self.uses.note(callee, Role("loss", sure=True))
         else:
             self.uses.note(callee, Role("function" if dotted_name(callee) else "model", sure=True))
-        for one in filter(self.lacks, operands):
-            self.uses.note(one, Role("tensor"))
+        for value in filter(self.lacks, operands):
+            self.uses.note(value, Role("tensor"))
         return True
 
     def _real_call(
@@ -223,9 +223,9 @@ class Absences:
             self.uses.multiplied(operands[0], operands[1])
         self.uses.compared(short, args)
         absent = [
-            (name, one)
-            for name, one in [*(("", one) for one in args), *keywords.items()]
-            if self.lacks(one)
+            (name, option)
+            for name, option in [*(("", part) for part in args), *keywords.items()]
+            if self.lacks(option)
         ]
         is_torch = root_of(dotted) == "torch" and (
             not dotted.startswith("torch.utils.data") or short == "TensorDataset"
@@ -236,8 +236,8 @@ class Absences:
             return False
         elif not (_is_tensor(receiver) or isinstance(receiver, Instance) or self.uses.of(receiver)):
             return bool(absent) and not isinstance(callee, (Native, Bound))
-        for name, one in absent:
-            self.uses.note(one, _use_in(dotted, short, name))
+        for name, value in absent:
+            self.uses.note(value, _use_in(dotted, short, name))
         return False
 
 

@@ -27,12 +27,12 @@ from torchleaf.runtime.probe.tracing.runs import Run
 
 def objects(value: Value) -> Iterator[Obj]:
     """The objects that a value may be, with those that may share a tensor's identity."""
-    for one in leaves(value):
-        if isinstance(one, Obj):
-            yield one
-        tensor = one.shadow if isinstance(one, Unknown) else one
+    for option in leaves(value):
+        if isinstance(option, Obj):
+            yield option
+        tensor = option.shadow if isinstance(option, Unknown) else option
         if isinstance(tensor, Tensor):
-            yield from (other for other in (tensor, *tensor.doubles()) if other is not one)
+            yield from (other for other in (tensor, *tensor.doubles()) if other is not option)
 
 
 class History:

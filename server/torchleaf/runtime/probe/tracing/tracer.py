@@ -190,7 +190,7 @@ class Tracer:
         elif name in ("backward", "manual_backward") and not is_replaced:
             self._train(run, backward=True)
         elif is_bare and (is_foreign or dotted.startswith("torch.nn.")):
-            changed = [values.get(one, NONE) for one in node.args]
+            changed = [values.get(part, NONE) for part in node.args]
         elif isinstance(node.func, ast.Attribute) and not dotted and name != "zero_grad":
             is_change = is_bare or _CHANGES_RECEIVER.fullmatch(name)
             changed = [values.get(node.func.value, NONE)] if is_change else []
@@ -205,8 +205,8 @@ class Tracer:
 
     def _train(self, run: Run, backward: bool) -> None:
         run.backward |= backward
-        for one in run.chain():
-            one.trains = True
+        for other in run.chain():
+            other.trains = True
 
     def recording(self, event: Event) -> None:
         run = self.current

@@ -50,28 +50,28 @@ class Roles:
         """It also holds for what the value was moved, cast or copied from."""
         pending, seen = leaves(value), set()
         while pending:
-            one = pending.pop()
-            if id(one) in seen or isinstance(one, Const):
+            option = pending.pop()
+            if id(option) in seen or isinstance(option, Const):
                 continue
-            seen.add(id(one))
-            old = self.of(one)
+            seen.add(id(option))
+            old = self.of(option)
             if old is None or (use.sure and not old.sure):
                 is_array = old is not None and old.kind == "array"
-                self._uses[id(one)] = one, use._replace(kind="array") if is_array else use
-            if source := self._sources.get(id(one)):
+                self._uses[id(option)] = option, use._replace(kind="array") if is_array else use
+            if source := self._sources.get(id(option)):
                 pending = [*pending, *leaves(source[1])]
 
     def derive(self, result: Value, source: Value) -> None:
-        for one in leaves(result):
-            self._sources.setdefault(id(one), (one, source))
+        for option in leaves(result):
+            self._sources.setdefault(id(option), (option, source))
 
     def made(self, result: Value, call: Call) -> None:
         """Notes the sizes that a layer or a random or constant tensor was made with."""
         first = call.args[0] if call.args else None
         named = [call.keywords[name] for name in _FIRST_SIZES.split() if name in call.keywords]
         sizes = first.items.values if isinstance(first, Tuple) else named or call.args
-        for one in leaves(result):
-            self._sizes.setdefault(one, tuple(map(_size, sizes)))
+        for option in leaves(result):
+            self._sizes.setdefault(option, tuple(map(_size, sizes)))
 
     def multiplied(self, left: Value, right: Value) -> None:
         if sizes := self._sizes_of(right):
