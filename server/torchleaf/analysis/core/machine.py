@@ -151,10 +151,10 @@ class Machine(State):
     def unknown(self, kind: Kind | None = None) -> Unknown:
         return Unknown(self.birth, kind)
 
-    def unknown_for(self, reason: Reason, name: str, node: Node | None = None) -> Unknown:
+    def unknown_for(self, reason: Reason, name: str) -> Unknown:
         """The value of a name or attribute."""
         symbol = self.unknown()
-        symbol.name, symbol.why = name, Why(reason, Place(node or self.node, self.frame.site), name)
+        symbol.name, symbol.why = name, Why(reason, self.here, name)
         return symbol
 
     def blank_tensor(self) -> Tensor:

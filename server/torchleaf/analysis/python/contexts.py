@@ -103,9 +103,9 @@ def _contextmanager(call: Call) -> Value:
 
             def on_yield(items: Items) -> None:
                 nonlocal ran
-                inner, m.frame, m.node, ran = m.frame, outer, node, True
+                inner, m.frame, m.node, ran = (m.frame, m.node), outer, node, True
                 body(items.values[0] if items.values else m.unknown())
-                m.frame = inner
+                m.frame, m.node = inner
 
             if isinstance(function, Function):
                 invoke(function, arguments, on_yield)

@@ -206,7 +206,7 @@ def invoke(
     frame = Frame(m.birth, Scope(m.birth, function.scope), Site(function.source, node, m.here))
     frame.function, frame.caller, frame.depth, frame.path = function, outer, outer.depth + 1, path
     frame.receiver = call.args[0] if call.args else None
-    m.frame = frame
+    m.frame, m.node = frame, node
     if function.source is m.source:
         frame.site.records = m.common_modes.records
         # Little shows in training code while it is not known whether autograd records.
@@ -283,14 +283,14 @@ def _bind_arguments(m: Machine, function: Function, call: Call) -> None:
     positional = args.posonlyargs + args.args
     keywords = dict(call.keywords)
     for position, arg in enumerate(positional + args.kwonlyargs):
-        by_position = position < len(positional)
+        m.node, by_position = arg, position < len(positional)
         default = function.defaults.get(arg.arg)
         if by_position and position < len(call.args):
             value = call.args[position]
         elif arg.arg in keywords:
             value = keywords.pop(arg.arg)
         elif default is None or call.more_keywords or (call.more_args and by_position):
-            value = m.unknown_for("argument", arg.arg, arg)
+            value = m.unknown_for("argument", arg.arg)
             escape(m, call.others)
         else:
             value = default

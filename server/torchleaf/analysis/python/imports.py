@@ -137,7 +137,7 @@ def _run_for(m: Machine, module: Module, source: Source, name: str) -> None:
         modes = m.world.slots[MODES]
         m.write(m.world, MODES, Modes())
         for node in nodes:
-            m.frame = Frame(0, module, site)
+            m.frame, m.node = Frame(0, module, site), node
             m.frame.depth, m.dead = depth, False
             m.run([node])
         _allow_for_the_rest(m, module, source, name)
