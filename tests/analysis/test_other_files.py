@@ -207,3 +207,9 @@ def test_training_code_follows_other_files_at_length(check, imported, end):
     )
     main = f"import torch\nfrom long import {imported}\ndef run():\n    build().numpy()\n{end}"
     assert places(check({"long.py": long, "main.py": main})) == [("numpy-conversion", "main.py", 4)]
+
+
+def test_an_argument_typed_in_another_file_has_its_place_there(check):
+    library = "import torch\ndef read(x: torch.Tensor):\n    return x.grad\n"
+    main = "import other\nfrom library import read\n" + "\n" * 9 + "read(other.batch())\n"
+    assert places(check({"library.py": library, "main.py": main})) == []

@@ -131,3 +131,14 @@ def test_the_last_expression_of_a_marimo_cell_is_shown_not_dropped():
     assert [finding.rule for finding in alarms(marimo(("", f"{make}\nx", "")))] == [
         "discarded-move"
     ]
+
+
+def test_either_answer_to_a_test_of_a_device_name_really_occurs():
+    text = """
+        def gradient(kind):
+            there = torch.device("cpu") if kind == "cpu" else torch.device("cuda")
+            w = torch.ones(2, requires_grad=True).to(there)
+            w.sum().backward()
+            return w.grad
+    """
+    assert found(text) == [("non-leaf-grad", "warning")]

@@ -21,7 +21,7 @@ _CLAUSES: dict[Reason, str] = {
     "may change": "other code may change before this runs",
     "not run": "is set by code that was not analysed",
     "leftover": "has no known value, because no path that was followed comes here",
-    "untracked": "gives something that the analysis does not track",
+    "untracked": "is not tracked by the analysis",
 }
 
 

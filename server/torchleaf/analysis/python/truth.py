@@ -39,6 +39,7 @@ from torchleaf.analysis.core.values import (
 _PLAIN_TESTS = (TRUE, FALSE), (FALSE, TRUE)
 _VALUES, _OPPOSITES = {True: TRUE, False: FALSE}, {True: False, False: True}
 IS_NONE = ("==", NONE)
+_DEVICE_TESTS = frozenset(("==", Const(name)) for name in ("cpu", "cuda", "gpu"))
 
 
 def condition(symbol: Unknown, key: Hashable, text: str) -> Choice[bool]:
@@ -46,7 +47,7 @@ def condition(symbol: Unknown, key: Hashable, text: str) -> Choice[bool]:
     found: Choice[bool] | None = symbol.derived.get(key)
     if found is None:
         name = symbol.name.lower()
-        both = symbol.free or "cuda" in name or "gpu" in name
+        both = symbol.free or "cuda" in name or "gpu" in name or key in _DEVICE_TESTS
         atom = Atom(text if symbol.name else "", (True, False) if both else (), symbol)
         found = symbol.derived[key] = Choice(atom, True, False)
         if isinstance(key, tuple) and key[0] == "==" and isinstance(key[1], Const):
