@@ -29,8 +29,10 @@ OVERDRAFT = 3000
 
 TOP_LEVEL_DETOUR_STEPS = 45_000
 """Enough to build a model from another file, and to call it on several passes."""
-UNIT_DETOUR_STEPS = 3000
-"""For a function that nothing calls. What the callee does alone is found in its own file."""
+SCRIPT_DETOUR_STEPS = 3000
+"""What each new function or loop of a script gets, whatever those before it have spent."""
+UNIT_DETOUR_STEPS = 1200
+"""For a library's function that nothing calls. What the callee does is found in its own file."""
 TRAINING_DETOUR_STEPS = 12_000
 """In their place where the code deals with gradients, whose mistakes lie many calls apart."""
 LEAST_DETOUR = 300

@@ -10,11 +10,10 @@ from torchleaf.analysis.core.places import Node, Place
 from torchleaf.fixes.fix import Fix
 from torchleaf.fixes.fragments import Fragments
 from torchleaf.source.effects import effects_of
-from torchleaf.source.index import imports_of, index_of
+from torchleaf.source.index import imports_of, index_of, local_names
 from torchleaf.source.lexing import split_rows
 from torchleaf.source.syntax import (
     IMPORTS,
-    bound_names,
     code_in,
     header,
     start_of,
@@ -128,9 +127,7 @@ class Editor(Fragments):
             return isinstance(target, ast.Name | ast.Attribute | ast.Subscript)
         if isinstance(function, ast.Lambda):
             return False
-        parameters = [arg.arg for arg in ast.walk(function.args) if isinstance(arg, ast.arg)]
-        declared = effects_of(function).outer
-        return target.id in (*parameters, *bound_names(*function.body), *declared)
+        return target.id in local_names(function) or target.id in effects_of(function).outer
 
     def _line_start(self, node: Node) -> int:
         return self.source.line_starts[node.lineno - 1]

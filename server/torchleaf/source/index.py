@@ -200,6 +200,23 @@ def file_effects(source: Source, *needed: str) -> Effects:
     return effects_of(source.parsed.tree)
 
 
+def is_script(source: Source) -> bool:
+    return _tests_its_name(source.parsed.tree)
+
+
+@per_node
+def _tests_its_name(tree: ast.Module) -> bool:
+    tests = (node.test for node in tree.body if isinstance(node, ast.If))
+    return any("__name__" in effects_of(test).variables for test in tests)
+
+
+@per_node
+def local_names(unit: ast.Module | ast.FunctionDef | ast.AsyncFunctionDef) -> frozenset[str]:
+    """Those that a unit binds, with its parameters."""
+    args = () if isinstance(unit, ast.Module) else ast.walk(unit.args)
+    return frozenset([*bound_names(*unit.body), *(a.arg for a in args if isinstance(a, ast.arg))])
+
+
 @per_node
 def imports_of(unit: ast.AST) -> list[ast.Import | ast.ImportFrom]:
     return [node for node in within(unit) if isinstance(node, IMPORTS)]

@@ -91,4 +91,5 @@ def _may_imply(guard: Atom, atom: Atom) -> bool:
     if guard.subject is not None and guard.subject is atom.subject:
         return True
     later = guard.serial > atom.serial
-    return later and not atom.gpu and not guard.plausible and guard.formula is None
+    is_device = atom.gpu or "device" in atom.text
+    return later and not is_device and not guard.plausible and guard.formula is None

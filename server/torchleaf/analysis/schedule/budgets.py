@@ -18,6 +18,7 @@ from torchleaf.analysis.python.functions import invoke, pass_over
 from torchleaf.analysis.results import Visit
 from torchleaf.analysis.schedule.relevance import handles_no_tensors
 from torchleaf.source.effects import effects_of
+from torchleaf.source.index import is_script
 from torchleaf.source.syntax import LOOPS
 
 _BRANCHES = (ast.If, ast.Try, ast.With, ast.AsyncWith, ast.Match)
@@ -26,7 +27,13 @@ _BRANCHES = (ast.If, ast.Try, ast.With, ast.AsyncWith, ast.Match)
 def fund(m: Machine, unit: ast.AST) -> None:
     """Before code that nothing calls is entered."""
     m.budget = limits.UNIT_STEPS + limits.STEPS_PER_NODE * effects_of(unit).size
-    m.entry.detour = limits.UNIT_DETOUR_STEPS
+    if not is_script(m.source):
+        m.entry.detour = limits.UNIT_DETOUR_STEPS
+    elif isinstance(unit, ast.FunctionDef) and unit.decorator_list:
+        # A script's `main` may be behind a decorator that is not followed.
+        m.entry.detour = limits.TRAINING_DETOUR_STEPS
+    else:
+        m.entry.detour = limits.SCRIPT_DETOUR_STEPS
 
 
 def _earnings(node: ast.AST) -> int:
@@ -42,7 +49,7 @@ def _earn(m: Machine, node: ast.AST) -> None:
     if effects_of(node).uses_gradients:
         m.entry.detour = max(m.entry.detour, limits.TRAINING_DETOUR_STEPS)
     elif not m.entered:
-        m.entry.detour = max(m.entry.detour, limits.UNIT_DETOUR_STEPS)
+        m.entry.detour = max(m.entry.detour, limits.SCRIPT_DETOUR_STEPS)
 
 
 @may_run.supply

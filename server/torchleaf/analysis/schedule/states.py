@@ -15,7 +15,7 @@ from torchleaf.analysis.core.values import Class, Dict, Function, List, Module, 
 from torchleaf.analysis.python.imports import Imported
 from torchleaf.analysis.results import Surroundings
 from torchleaf.source.effects import effects_of
-from torchleaf.source.index import imports_of, index_of
+from torchleaf.source.index import imports_of, index_of, local_names
 from torchleaf.source.syntax import FUNCTIONS, bound_names
 
 _ABOUT_DEVICES = re.compile("cuda|gpu|device|mps|cpu", re.IGNORECASE)
@@ -60,7 +60,7 @@ def start_blank(m: Machine, block: Sequence[ast.stmt], before: ast.stmt | None) 
     blank = {
         name: None
         for name in effects_of(ast.Module(list(block), [])).variables
-        if index.scope_of(first, name) or not _is_code(m, name)
+        if any(name in local_names(function) for function in functions) or not _is_code(m, name)
     }
     for name in blank:
         m.frame.scope.slots[name] = m.unknown_for("leftover", name)
@@ -93,7 +93,7 @@ def start_blank(m: Machine, block: Sequence[ast.stmt], before: ast.stmt | None) 
 def _is_code(m: Machine, name: str) -> bool:
     """Whether a global is a function, a class or a module, which no path can be wrong about."""
     if name not in m.main.slots:
-        return not index_of(m.source).binders(None, name)  # Such as a built-in.
+        return name not in local_names(m.source.parsed.tree)  # Such as a built-in.
     return all(
         isinstance(value, (Function, Class, Module, Imported, Native))
         or getattr(value, "dotted", None)
