@@ -128,7 +128,7 @@ def test_the_settings_beside_the_cause_apply(project, check):
 def test_skipped_lines_are_said_on_stderr(project, check):
     project({"a.py": BUGGY + 'print "done"\n'})
     result = check()
-    assert (result.status, result.found) == (1, [("a.py", "non-leaf-grad")])
+    assert result.found == [("a.py", "non-leaf-grad"), ("a.py", "unchecked-code")]
     assert "warning: a.py: skipped what does not parse: line 6\n" in result.err
 
 

@@ -7,6 +7,7 @@ import pytest
 from scripts import rule_docs
 from tests import oracle
 from tests.support import report
+from torchleaf.check.report import unchecked_code
 from torchleaf.rules.base.catalogue import all_rules
 
 RULES = all_rules()
@@ -19,7 +20,9 @@ def block(rule, heading):
 @pytest.mark.parametrize("name", RULES)
 def test_example_gets_this_finding_alone(name):
     example = block(RULES[name], "Example")
-    assert [finding.rule for finding in report(example).findings] == [name]
+    found = report(example)
+    findings = found.findings + unchecked_code(found.source, found.settings)
+    assert [finding.rule for finding in findings] == [name]
     assert oracle.run(example).ok == (RULES[name].severity == "hint")
 
 

@@ -14,6 +14,7 @@ from torchleaf.check.rows import Rows
 from torchleaf.check.running import Judged, judge_all
 from torchleaf.check.settling import kept_gradients, settle
 from torchleaf.check.suppressing import unsuppressed, unused_suppressions, used_comments
+from torchleaf.check.unchecked import UNCHECKED, find_unchecked
 from torchleaf.project.settings import Settings
 from torchleaf.rules.base.cures import Cure
 from torchleaf.source.text import Source, Span
@@ -75,9 +76,10 @@ def examine(
     judged = judge_all(analysis)
     settled = settle(judged.results, visible)
     unfiltered = list(settled)
+    unused = unused_suppressions(source, [*unfiltered, *find_unchecked(source)])
     findings = [
         configured(finding, settings)
-        for finding in (*unsuppressed(unfiltered), *unused_suppressions(source, unfiltered))
+        for finding in (*unsuppressed(unfiltered), *unused)
         if settings.enabled(finding.rule)
     ]
     findings.sort(key=lambda finding: (not finding.is_own, finding.span.start))
@@ -88,6 +90,16 @@ def examine(
     return Report(
         source, settings, resolver, visible, analysis, judged, findings, unfiltered, cures
     )
+
+
+def unchecked_code(source: Source, settings: Settings) -> list[Finding]:
+    """The findings on what was not read, with settings and ignore comments applied.
+
+    They are not among a report's findings, because an editor must hold them back during typing,
+    and because a file past a limit has no report. This needs no analysis, and never raises.
+    """
+    findings = find_unchecked(source) if settings.enabled(UNCHECKED) else []
+    return [configured(finding, settings) for finding in unsuppressed(findings)]
 
 
 def configured(finding: Finding, settings: Settings) -> Finding:

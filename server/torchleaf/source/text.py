@@ -7,6 +7,7 @@ import re
 from bisect import bisect_right
 from collections.abc import Iterable
 from functools import cached_property
+from itertools import groupby
 from typing import NamedTuple
 
 from torchleaf.source.parsing import Parsed, parse
@@ -74,17 +75,21 @@ class Source:
         """The stretches of the text that are parsed apart: all of it, or each code cell."""
         return [Span(self, 0, len(self.text))]
 
+    def skipped_runs(self) -> list[Span]:
+        """What did not parse. Neighbouring lines make one run."""
+        runs: list[Span] = []
+        for span in map(self.span, self.parsed.skipped):
+            first, last = span.position, runs[-1].end_position if runs else None
+            if last and last.cell == first.cell and first.line <= last.line + 1:
+                runs[-1] = runs[-1]._replace(end=span.end)
+            else:
+                runs.append(span)
+        return runs
+
     def describe_skipped(self) -> str:
         """The lines that did not parse, as in "lines 3, 7-9". Empty if there are none."""
-        by_cell: dict[int | None, list[list[int]]] = {}
-        for span in map(self.span, self.parsed.skipped):
-            first, last = span.position, span.end_position
-            runs = by_cell.setdefault(first.cell, [])
-            if runs and first.line <= runs[-1][1] + 1:
-                runs[-1][1] = last.line
-            else:
-                runs.append([first.line, last.line])
-        return "; ".join(_describe_runs(cell, runs) for cell, runs in by_cell.items())
+        by_cell = groupby(self.skipped_runs(), key=lambda run: run.position.cell)
+        return "; ".join(_describe_runs(cell, runs) for cell, runs in by_cell)
 
     @cached_property
     def line_starts(self) -> list[int]:
@@ -143,7 +148,8 @@ def apply_edits(text: str, edits: Iterable[Edit]) -> str:
     return "".join([*pieces, text[done:]])
 
 
-def _describe_runs(cell: int | None, runs: list[list[int]]) -> str:
-    numbers = ", ".join(str(first) if first == last else f"{first}-{last}" for first, last in runs)
+def _describe_runs(cell: int | None, runs: Iterable[Span]) -> str:
+    ends = ((run.position.line, run.end_position.line) for run in runs)
+    numbers = ", ".join(str(first) if first == last else f"{first}-{last}" for first, last in ends)
     lines = f"line {numbers}" if numbers.isdigit() else f"lines {numbers}"
     return lines if cell is None else f"cell {cell}, {lines}"

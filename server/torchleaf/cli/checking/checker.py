@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from torchleaf.analysis.results import Finding, Offer, detached
-from torchleaf.check.report import Report, configured, examine
+from torchleaf.check.report import Report, configured, examine, unchecked_code
 from torchleaf.check.settling import gaps_of
 from torchleaf.cli.checking.outcomes import Outcome, Rewrite
 from torchleaf.cli.errors import trouble_of
@@ -75,7 +75,8 @@ class Checker:
             for gap in gaps
             if self._job.show_unknown
         ]
-        summary = report.summary._replace(findings=list(self._configured(report.findings)))
+        findings = [*self._configured(report.findings), *unchecked_code(source, settings)]
+        summary = report.summary._replace(findings=findings)
         outcome.summary, outcome.checked = detached(summary, self._as_spelt), True
         # The findings are in the outcome by now, so a fix that fails does not lose them.
         if file and self._job.fix:
