@@ -1,8 +1,12 @@
 """`--fix` and `--diff`."""
 
 import json
+import os
+import signal
 import subprocess
 from pathlib import Path
+
+import pytest
 
 from tests.cli.support import BUGGY, CLEAN, MAKE, USE, notebook
 from torchleaf.cli.checking import checker
@@ -26,7 +30,7 @@ def test_fix_rewrites_the_file_and_reports_what_is_left(project, check):
     assert check("--fix") == (
         0,
         b"[]\n",
-        "Fixed 1 finding in 1 file.\nFound no errors or warnings in 2 files.\n"
+        "fixed: a.py\nFixed 1 finding in 1 file.\nFound no errors or warnings in 2 files.\n"
         "Every call was followed.\n",
     )
     assert 'device="cuda"' in Path("a.py").read_text()
@@ -123,3 +127,55 @@ def test_a_diff_for_reading_shows_escapes_as_text(project, cli, monkeypatch):
     out = cli("check", "--diff").out
     assert " # \\x1b[2J\n" in out
     assert "\x1b[32m+w = " in out
+
+
+@pytest.mark.parametrize("target", ["shared/a.py", "repo/old/a.py", "repo/ignored.py"])
+def test_a_link_in_a_folder_is_written_only_if_it_is_named(project, cli, target):
+    settings = {"repo/torchleaf.toml": 'exclude = ["old"]', "repo/.gitignore": "ignored.py"}
+    project({target: BUGGY, **settings})
+    Path("repo/link.py").symlink_to(Path(target).resolve())
+    assert cli("check", "--diff", "repo").out == ""
+    result = cli("check", "--fix", "repo")
+    assert (result.status, Path(target).read_text()) == (1, BUGGY)
+    assert "repo/link.py: not fixed: it links to" in result.err
+    result = cli("check", "--fix", "repo", "repo/link.py")
+    assert f"fixed: repo/link.py, a link to {Path(target).resolve()}\n" in result.err
+    assert Path(target).read_text() != BUGGY
+
+
+def test_a_file_is_fixed_under_its_own_name_and_settings(project, cli):
+    project({"exp/a.py": BUGGY, "old/b.py": BUGGY, "old/torchleaf.toml": 'select = ["graph-cut"]'})
+    Path("best.py").symlink_to("exp/a.py")
+    Path("first.py").symlink_to("old/b.py")
+    assert cli("check", "--fix").err.startswith("fixed: exp/a.py\nFixed 1 finding in 1 file.")
+    assert Path("old/b.py").read_text() == BUGGY
+
+
+def test_ctrl_c_leaves_every_changed_file_named(project, cli, monkeypatch):
+    project(dict.fromkeys(["a.py", "b.py", "c.py"], BUGGY))
+    replace = os.replace
+
+    def interrupted(old, new):
+        replace(old, new)
+        if new.endswith("b.py"):
+            signal.raise_signal(signal.SIGINT)
+
+    monkeypatch.setattr(os, "replace", interrupted)
+    usual = signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job has none.
+    try:
+        assert cli("check", "--fix") == (130, b"", "fixed: a.py\nfixed: b.py\n")
+    finally:
+        signal.signal(signal.SIGINT, usual)
+    unchanged = {path.name: path.read_text() == BUGGY for path in Path().iterdir()}
+    assert unchanged == {"a.py": False, "b.py": False, "c.py": True}
+
+
+@pytest.mark.parametrize("name", ["old/deep/new.py", "link.py"])
+def test_force_exclude_holds_for_piped_text(project, cli, check, name):
+    project({"torchleaf.toml": 'exclude = ["old/"]', "old/a.py": BUGGY})
+    Path("link.py").symlink_to("old/a.py")
+    piped, data = f"--stdin-filename={name}", BUGGY.encode()
+    assert check(piped, stdin=data).status == 1
+    assert check("--force-exclude", piped, stdin=data) == (0, b"[]\n", "")
+    assert cli("check", "--fix", "--force-exclude", piped, stdin=data) == (0, data, "")
+    assert check("--force-exclude", "--stdin-filename=new.py", stdin=data).status == 1

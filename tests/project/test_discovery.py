@@ -27,7 +27,7 @@ def test_files_come_in_order_and_once():
     make("z.py b/é.ipynb b/a.py a.py notes.txt script")
     Path("link.py").symlink_to("a.py")
     files = ["z.py", "a.py", "b/a.py", "b/é.ipynb", "script"]
-    assert find("z.py", ".", "b", "script") == (files, [])
+    assert find("z.py", ".", "b", "script") == (files, [], frozenset())
 
 
 def test_environments_and_caches_are_left_out():
@@ -85,7 +85,7 @@ def test_problems_do_not_end_the_walk(monkeypatch):
         return scandir(path)
 
     monkeypatch.setattr(os, "scandir", refuse_locked)
-    files, problems = find("missing", ".")
+    files, problems, _ = find("missing", ".")
     assert files == ["z.py"]
     assert dict(problems) == {
         "missing": "no such file or directory",

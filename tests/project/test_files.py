@@ -1,4 +1,5 @@
 import os
+import struct
 
 import pytest
 
@@ -95,6 +96,38 @@ def test_links_and_permissions_stay(path):
     assert link.is_symlink()
     assert path.read_text() == "f(new)\n"
     assert path.stat().st_mode & 0o777 == 0o751
+
+
+def acl(user):
+    """In the kernel's form: the owner may write, and one more user and the group may read."""
+    entries = [(1, 6, -1), (2, 4, user), (4, 4, -1), (16, 4, -1), (32, 0, -1)]
+    return struct.pack("<I", 2) + b"".join(struct.pack("<HHi", *entry) for entry in entries)
+
+
+@pytest.mark.parametrize("has_own", [False, True])
+def test_the_folders_default_acl_does_not_apply(path, has_own):
+    def access():
+        return path.stat().st_mode, {name: os.getxattr(path, name) for name in os.listxattr(path)}
+
+    path.chmod(0o640)
+    try:
+        os.setxattr(path.parent, "system.posix_acl_default", acl(1234))
+        if has_own:
+            os.setxattr(path, "system.posix_acl_access", acl(4321))
+    except (AttributeError, OSError):
+        pytest.skip("the file system has no POSIX ACLs")
+    before, file = access(), read_file(path)
+    file.write(fix(file))
+    assert (path.read_text(), access()) == ("f(new)\n", before)
+
+
+def test_a_file_whose_access_cannot_be_kept_is_left_alone(path, monkeypatch):
+    path.chmod(0o664)
+    monkeypatch.setattr(os, "chmod", lambda *_, **__: None)  # As on some network drives.
+    file = read_file(path)
+    with pytest.raises(SourceError, match="same owner, group and permissions"):
+        file.write(fix(file))
+    assert [entry.read_text() for entry in path.parent.iterdir()] == ["f(old)\n"]
 
 
 @pytest.mark.parametrize(

@@ -92,3 +92,23 @@ def test_a_mistake_names_the_file_and_the_cure(tmp_path, text, message):
 def test_a_wrong_override_is_refused_at_once():
     with pytest.raises(SettingsError, match=r"^command line: .* did you mean 'graph-cut'"):
         SettingsLoader(RULES, {"select": ["graphcut"]})
+
+
+def test_a_lenient_loader_keeps_every_valid_entry(tmp_path):
+    (tmp_path / "torchleaf.toml").write_text("""
+        selct = []
+        select = ["lost_leaf"]
+        ignore = ["graphcut", 3, "graph-cut"]
+        exclude = ["!", "old"]
+        severity = { lost-leaf = "error", graph-cut = 1, nothing = "hint" }
+    """)
+    overrides = {"ignore": "non-leaf-grad", "python": "python3"}
+    settings = SettingsLoader(RULES, overrides, lenient=True).for_folder(tmp_path)
+    assert (settings.select, settings.ignore, settings.python) == (None, {"graph-cut"}, "python3")
+    assert settings.severity == (("lost-leaf", "error"),) and "old" in settings.exclude
+    words = ["selct", "lost_leaf", "ignore", "graphcut", "exclude", "1", "nothing", "ignore"]
+    assert [fault.word for fault in settings.faults] == words
+    assert [bool(fault.path) for fault in settings.faults[-2:]] == [True, False]
+        str(tmp_path / "torchleaf.toml"),
+        None,
+    ]

@@ -164,3 +164,46 @@ def test_an_idle_child_is_ended_and_comes_back_on_need(workspace, root, refreshe
         workspace.resolver(a).installed(name)
         assert refreshes.get(timeout=WAIT) == {a.path}
         assert isinstance(stopped.get(timeout=WAIT), JediProcess)
+
+
+def test_a_link_shows_its_targets_buffer_and_changes(workspace, root):
+    a, b = str(root / "a.py"), str(root / "b.py")
+    (root / "link.py").symlink_to("b.py")
+    assert imported(workspace, root, "link") == "x = 1\n"
+    assert workspace.set_buffer(Source(b, "x = 2\n")) == {a}
+    assert imported(workspace, root, "link") == "x = 2\n"
+    assert workspace.close_buffer(b) == {a}
+    assert imported(workspace, root, "link") == "x = 1\n"
+    write(root, {"b.py": "x = 33\n"})
+    assert workspace.changed(b) == {a}
+    assert imported(workspace, root, "link") == "x = 33\n"
+    assert workspace.set_buffer(Source(str(root / "link.py"), "x = 4\n")) == {a}
+    assert imported(workspace, root, "b") == "x = 4\n"
+
+
+@pytest.mark.parametrize("is_shelved", [False, True])
+@pytest.mark.parametrize("reported", [True, False])
+def test_a_linked_folder_that_is_pointed_elsewhere(workspace, root, reported, is_shelved):
+    write(root, {"v1/m.py": "x = 1", "v2/m.py": "x = 2"})
+    a, link = str(root / "a.py"), root / "current"
+    link.symlink_to("v1")
+    assert imported(workspace, root, "current.m") == "x = 1"
+    workspace.shelve({a} if is_shelved else set())
+    link.unlink()
+    link.symlink_to("v2")
+    assert (workspace.changed(str(link)) if reported else workspace.poll()) == {a}
+    assert imported(workspace, root, "current.m") == "x = 2"
+    assert workspace.poll() == set()
+
+
+def test_a_failure_is_told_once_and_asked_again(root, refreshes, monkeypatch):
+    replies = [Answer(("class", ())), *[Answer(None, failure="died: killed")] * 3]
+    monkeypatch.setattr(answers, "_SHORTEST_PAUSE_SECONDS", 0.001)
+    monkeypatch.setattr(JediProcess, "ask", lambda *_: replies.pop())
+    told, a = [], read(root / "a.py")
+    workspace = Workspace(str(root / "env"), on_answer=refreshes.put, on_failure=told.append)
+    assert workspace.resolver(a).installed("nets.Net") is None
+    assert refreshes.get(timeout=WAIT) == {a.path}
+    assert workspace.resolver(a).installed("nets.Net") == ("class", ())
+    workspace.close()
+    assert len(told) == 1 and "jedi's process died: killed" in told[0]

@@ -8,8 +8,10 @@ import stat
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
+from torchleaf.project.disk import absolute, real_path, upwards
 from torchleaf.project.files import describe_os_error
-from torchleaf.project.settings import Settings, SettingsError
+from torchleaf.project.patterns import Patterns
+from torchleaf.project.settings import Settings
 
 _SUFFIXES = (".py", ".ipynb")
 _SKIPPED_NAMES = re.compile(
@@ -28,28 +30,8 @@ class Problem(NamedTuple):
 class Discovered(NamedTuple):
     files: list[str]
     problems: list[Problem]
-
-
-class _Pattern(NamedTuple):
-    regex: re.Pattern[str]
-    folders_only: bool
-    leaves_out: bool
-
-
-class _Patterns(NamedTuple):
-    folder: str
-    patterns: list[_Pattern]
-
-    def verdict(self, path: str, is_folder: bool) -> bool | None:
-        """True to leave an absolute path out, False to keep it, None if no pattern matches."""
-        prefix = os.path.join(self.folder, "")
-        if not path.startswith(prefix):
-            return None
-        relative = path[len(prefix) :].replace(os.sep, "/")
-        for regex, folders_only, leaves_out in reversed(self.patterns):
-            if (is_folder or not folders_only) and regex.search(relative):
-                return leaves_out
-        return None
+    strays: frozenset[str]
+    """The files that only a link in a folder leads to. Nobody asked for those to be written."""
 
 
 def discover(
@@ -62,7 +44,23 @@ def discover(
     walk = _Walk(settings_for)
     for path in paths:
         walk.add_root(os.fspath(path))
-    return Discovered(list(walk.files.values()), list(dict.fromkeys(walk.problems)))
+    strays = frozenset(path for real, path in walk.files.items() if real not in walk.wanted)
+    return Discovered(list(walk.files.values()), list(dict.fromkeys(walk.problems)), strays)
+
+
+def is_excluded(path: str, settings_for: Callable[[str], Settings]) -> bool:
+    """Whether `exclude` matches a file or a folder above it, by its name or where it leads."""
+    for name in dict.fromkeys([absolute(path), real_path(path)]):
+        exclude = _exclude(settings_for(os.path.dirname(name)))
+        if exclude and any(exclude.verdict(above, above != name) for above in upwards(name)):
+            return True
+    return False
+
+
+def _exclude(settings: Settings) -> Patterns | None:
+    if not settings.exclude or settings.folder is None:
+        return None
+    return Patterns(settings.folder, settings.exclude)
 
 
 class _Walk:
@@ -70,24 +68,34 @@ class _Walk:
         self.settings_for = settings_for
         self.files: dict[str, str] = {}
         """By real path, so that a file with two names is checked once."""
+        self.wanted: set[str] = set()
+        """The real paths of the files that were named, or that a walk met by their own name."""
         self.problems: list[Problem] = []
-        self.excludes: dict[Settings, _Patterns] = {}
 
     def add_root(self, path: str) -> None:
         mode = self._mode(path)
         if mode is None:
             return
         if not stat.S_ISDIR(mode):
-            self.files.setdefault(os.path.realpath(path), path)
+            self._add(path, os.path.realpath(path), named=True)
             return
         real = os.path.realpath(path)
         pending = self._children(path, real, self._ignores_above(real), named=True)
         while pending:
             path, real, ignores = pending.pop()
             if ignores is None:
-                self.files.setdefault(real, path)
+                self._add(path, real, named=False)
             else:
                 pending += self._children(path, real, ignores, named=False)
+
+    def _add(self, path: str, real: str, named: bool) -> None:
+        is_link = os.path.islink(path)
+        if named or not is_link:
+            self.wanted.add(real)
+        # A link elsewhere must not change a file's name, settings or place in the order.
+        if not is_link and real in self.files and os.path.islink(self.files[real]):
+            del self.files[real]
+        self.files.setdefault(real, path)
 
     def _mode(self, path: str) -> int | None:
         try:
@@ -97,8 +105,8 @@ class _Walk:
             return None
 
     def _children(
-        self, folder: str, real_folder: str, ignores: list[_Patterns], named: bool
-    ) -> list[tuple[str, str, list[_Patterns] | None]]:
+        self, folder: str, real_folder: str, ignores: list[Patterns], named: bool
+    ) -> list[tuple[str, str, list[Patterns] | None]]:
         """In reverse order: each path, its real path and, for a folder, the patterns over it."""
         try:
             with os.scandir(folder) as scan:
@@ -112,18 +120,18 @@ class _Walk:
             ignores = self._read_patterns(real_folder, os.path.join(".git", "info", "exclude"))
         if ".gitignore" in entries:
             ignores = ignores + self._read_patterns(real_folder, ".gitignore")
-        exclude, absolute = self._exclude(folder), os.path.abspath(folder)
+        exclude, here = _exclude(self.settings_for(folder)), absolute(folder)
         if named:
             # What the user asks for by name is wanted, though a pattern above matches it.
             ignores = [above for above in ignores if not above.verdict(real_folder, True)]
-        children: list[tuple[str, str, list[_Patterns] | None]] = []
+        children: list[tuple[str, str, list[Patterns] | None]] = []
         for name, entry in sorted(entries.items()):
             is_folder = entry.is_dir(follow_symlinks=False)
             wanted = not _SKIPPED_NAMES.fullmatch(name) if is_folder else name.endswith(_SUFFIXES)
             real = os.path.join(real_folder, name)
             if not wanted or _ignored(ignores, real, is_folder):
                 continue
-            if exclude and exclude.verdict(os.path.join(absolute, name), is_folder):
+            if exclude and exclude.verdict(os.path.join(here, name), is_folder):
                 continue
             path = name if folder == os.curdir else entry.path
             if entry.is_symlink():
@@ -134,18 +142,7 @@ class _Walk:
             children.append((path, real, ignores if is_folder else None))
         return children[::-1]
 
-    def _exclude(self, folder: str) -> _Patterns | None:
-        settings = self.settings_for(folder)
-        if not settings.exclude or settings.folder is None:
-            return None
-        if settings not in self.excludes:
-            patterns, invalid = _compile(settings.exclude)
-            if invalid:
-                raise SettingsError(f"{settings.folder}: invalid 'exclude' pattern {invalid[0]!r}")
-            self.excludes[settings] = _Patterns(settings.folder, patterns)
-        return self.excludes[settings]
-
-    def _ignores_above(self, folder: str) -> list[_Patterns]:
+    def _ignores_above(self, folder: str) -> list[Patterns]:
         """The patterns from the root of the folder's repository down to its parent."""
         parents = []
         while not os.path.exists(os.path.join(folder, ".git")):
@@ -158,7 +155,7 @@ class _Walk:
             ignores += self._read_patterns(parent, ".gitignore")
         return ignores
 
-    def _read_patterns(self, folder: str, name: str) -> list[_Patterns]:
+    def _read_patterns(self, folder: str, name: str) -> list[Patterns]:
         path = os.path.join(folder, name)
         if not os.path.isfile(path):
             return []
@@ -169,30 +166,9 @@ class _Walk:
             self.problems.append(Problem(path, describe_os_error(error)))
             return []
         # Git passes over invalid patterns too.
-        return [_Patterns(folder, _compile(lines)[0])] if lines else []
+        return [Patterns(folder, tuple(lines))] if lines else []
 
 
-def _ignored(ignores: list[_Patterns], path: str, is_folder: bool) -> bool:
+def _ignored(ignores: list[Patterns], path: str, is_folder: bool) -> bool:
     verdicts = (patterns.verdict(path, is_folder) for patterns in reversed(ignores))
     return next((verdict for verdict in verdicts if verdict is not None), False)
-
-
-def _compile(lines: Iterable[str]) -> tuple[list[_Pattern], list[str]]:
-    """The valid patterns, and the invalid lines."""
-    from pathspec import GitIgnoreSpec
-
-    patterns, invalid = [], []
-    for line in lines:
-        folders_only = line.rstrip().endswith("/")
-        try:
-            spec = GitIgnoreSpec.from_lines([line.rstrip()[:-1] if folders_only else line])
-        except (ValueError, re.error):
-            invalid.append(line)
-            continue
-        for pattern in spec.patterns:
-            if pattern.regex is not None:
-                # pathspec lets a match on a folder reach all within it, so that `!src` would
-                # bring back ignored files. Git judges each entry by itself as it walks.
-                regex = re.compile(pattern.regex.pattern.replace("(?P<ps_d>/)", "(?!)"))
-                patterns.append(_Pattern(regex, folders_only, bool(pattern.include)))
-    return patterns, invalid

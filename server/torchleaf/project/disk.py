@@ -8,15 +8,23 @@ import sys
 import threading
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator
+from typing import Literal, NamedTuple
 
 from torchleaf.project.files import read_file
 from torchleaf.source.errors import SourceError
 from torchleaf.source.text import Source
 
-Stamp = tuple[int, ...]
-"""Differs when a file was written. A folder's stays the same whatever the folder holds."""
-MISSING: Stamp = ()
-FOLDER: Stamp = (0,)
+
+class Stamp(NamedTuple):
+    """Differs when a file was written, or a link pointed elsewhere, but not as a folder fills."""
+
+    kind: Literal["missing", "folder", "file"]
+    version: tuple[int, ...] = ()
+    target: str | None = None
+    """Where it leads, if it is a link."""
+
+
+MISSING, FOLDER = Stamp("missing"), Stamp("folder")
 
 # A syntax tree takes about thirty times the memory of its text.
 _KEPT_CHARACTERS = 6_000_000
@@ -25,7 +33,9 @@ _IGNORES_CASE = sys.platform in ("win32", "darwin")
 
 def stamp_of(path: str) -> Stamp:
     try:
-        status = os.stat(path)
+        status, target = os.lstat(path), None
+        if stat.S_ISLNK(status.st_mode):
+            status, target = os.stat(path), real_path(path)
         # Python's imports mind the case even where the file system does not.
         if _IGNORES_CASE:
             folder, name = os.path.split(path)
@@ -34,18 +44,26 @@ def stamp_of(path: str) -> Stamp:
     except (OSError, ValueError):
         return MISSING
     if stat.S_ISDIR(status.st_mode):
-        return FOLDER
+        return Stamp("folder", target=target)
     # Reading a pipe or a device might never end.
     if not stat.S_ISREG(status.st_mode):
         return MISSING
-    return (status.st_mtime_ns, status.st_size, status.st_ino)
+    return Stamp("file", (status.st_mtime_ns, status.st_size, status.st_ino), target)
+
+
+def absolute(path: str) -> str:
+    """A server may outlive its working folder. A relative path then starts at the root."""
+    try:
+        return os.path.abspath(path)
+    except OSError:
+        return os.path.normpath(os.path.join(os.sep, path))
 
 
 def real_path(path: str) -> str:
     try:
         return os.path.realpath(path)
     except (OSError, ValueError):
-        return os.path.abspath(path)
+        return absolute(path)
 
 
 def canonical(path: str) -> str:
@@ -71,6 +89,7 @@ class Disk:
     def __init__(self) -> None:
         self.lock = threading.RLock()
         self.buffers: dict[str, Source] = {}
+        """By real path, so that every link to a file shows its unsaved text."""
         self.version = 0
         """Counts the changes seen."""
         self._stamps: dict[str, Stamp] = {}
@@ -92,11 +111,14 @@ class Disk:
             real = self._real_paths[path] = real_path(path)
         return real
 
+    def buffer(self, path: str) -> Source | None:
+        return self.buffers.get(self.real_path(path)) if self.buffers else None
+
     def source(self, path: str, spelling: str | None = None) -> Source:
         """The buffer, or else the file. Raises SourceError."""
         with self.lock:
-            if path in self.buffers:
-                return self.buffers[path]
+            if buffer := self.buffer(path):
+                return buffer
             if path in self._errors:
                 raise self._errors[path].with_traceback(None)
             if path in self._sources:
@@ -124,19 +146,22 @@ class Disk:
                 self.buffers[path] = source
 
     def changed(self, path: str) -> None:
-        """Forgets a file or a whole folder, and the folders that may have come or gone with it."""
+        """Forgets a file or a whole folder, links to it, and folders that came or went with it."""
         with self.lock:
             self.version += 1
             self._real_paths.clear()
-            below = os.path.join(path, "")
-            for known in [*upwards(path), *(p for p in self._stamps if p.startswith(below))]:
+            within = [
+                known
+                for known, stamp in self._stamps.items()
+                if is_inside(known, path) or (stamp.target and is_inside(stamp.target, path))
+            ]
+            for known in [*upwards(path), *within]:
                 self._drop(known)
 
-    def stale(self) -> list[str]:
-        """The paths that are no longer as they were when looked at."""
+    def stamps(self) -> list[tuple[str, Stamp]]:
+        """Each path, as it was when looked at."""
         with self.lock:
-            stamps = list(self._stamps.items())
-        return [path for path, stamp in stamps if stamp != stamp_of(path)]
+            return list(self._stamps.items())
 
     def keep_only(self, paths: set[str]) -> None:
         with self.lock:
@@ -168,6 +193,8 @@ class View:
         # A folder that exists is left out: what happens inside it does not matter by itself.
         if stamp != FOLDER:
             self.looked_at.add(sys.intern(path))
+        if stamp.target and stamp.kind == "file":
+            self.look_at([stamp.target])
         return stamp
 
     def look_at(self, paths: Iterable[str]) -> None:
@@ -175,11 +202,11 @@ class View:
             self.stamp(path)
 
     def is_file(self, path: str) -> bool:
-        on_disk = self.stamp(path) not in (MISSING, FOLDER)
+        on_disk = self.stamp(path).kind == "file"
         return on_disk or path in self._sources or path in self.disk.buffers
 
     def is_folder(self, path: str) -> bool:
-        return self.stamp(path) == FOLDER
+        return self.stamp(path).kind == "folder"
 
     def exists(self, path: str) -> bool:
         return self.stamp(path) != MISSING

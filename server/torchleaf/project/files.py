@@ -187,5 +187,25 @@ def _copy_metadata(path: str, temporary: str, status: os.stat_result) -> None:
         for owner, group in ((-1, status.st_gid), (status.st_uid, -1)):
             with suppress(OSError):
                 os.chown(temporary, owner, group)
+    # A new file takes on its folder's default ACL, which copying the mode would put in force.
+    for name in _acl_of(temporary):
+        with suppress(OSError):
+            os.removexattr(temporary, name)
     shutil.copystat(path, temporary)
     os.utime(temporary)
+    if _access_to(temporary) != _access_to(path):
+        raise SourceError("not fixed: a new copy cannot have the same owner, group and permissions")
+
+
+def _access_to(path: str) -> tuple[int, int, int, dict[str, bytes]]:
+    status = os.stat(path)
+    return status.st_mode, status.st_uid, status.st_gid, _acl_of(path)
+
+
+def _acl_of(path: str) -> dict[str, bytes]:
+    """Linux keeps POSIX and NFS access lists in extended attributes."""
+    try:
+        names = os.listxattr(path) if hasattr(os, "listxattr") else []
+    except OSError:
+        return {}
+    return {name: os.getxattr(path, name) for name in names if name.startswith("system.")}

@@ -7,6 +7,9 @@ import sys
 from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
+from torchleaf.project.disk import absolute
+from torchleaf.project.patterns import invalid_patterns
+
 SEVERITIES = ("error", "warning", "hint")
 FILE_NAMES = ("torchleaf.toml", "pyproject.toml")
 """The files that can hold settings. In one folder, the first wins."""
@@ -15,6 +18,17 @@ _KEYS = ("select", "ignore", "exclude", "python", "severity")
 
 class SettingsError(Exception):
     """One line that says where the settings are wrong, and how."""
+
+
+class Fault(NamedTuple):
+    """An entry, or a whole file, that had to be left out."""
+
+    text: str
+    """One line that says where, and how."""
+    path: str | None = None
+    """The file that holds it."""
+    word: str = ""
+    """What to look for in that file."""
 
 
 class Settings(NamedTuple):
@@ -28,6 +42,7 @@ class Settings(NamedTuple):
     severity: tuple[tuple[str, str], ...] = ()
     folder: str | None = None
     """The folder of the file that these came from."""
+    faults: tuple[Fault, ...] = ()
 
     def enabled(self, rule: str) -> bool:
         return rule not in self.ignore and (self.select is None or rule in self.select)
@@ -45,6 +60,7 @@ class SettingsLoader:
 
     `overrides` has the keys of the settings file, and None stands for a key left out. Messages
     call it `origin`, and its relative `python` starts at `base` (default: the working folder).
+    A fault raises SettingsError, unless `lenient` asks for the valid entries beside it.
     """
 
     def __init__(
@@ -53,32 +69,55 @@ class SettingsLoader:
         overrides: Mapping[str, object] | None = None,
         origin: str = "command line",
         base: str | None = None,
+        lenient: bool = False,
     ) -> None:
         self._rules = frozenset(rules)
+        self._origin = origin
+        self._lenient = lenient
         given = {key: value for key, value in (overrides or {}).items() if value is not None}
-        self._overrides = _validate(given, self._rules, origin, os.path.abspath(base or "."))
+        reader = _Reader(self._rules, origin, None, absolute(base or os.curdir))
+        self._overrides = self._checked(reader.settings(given))
         self._by_folder: dict[str, Settings] = {}
 
     def for_file(self, path: str | os.PathLike[str]) -> Settings:
-        return self.for_folder(os.path.dirname(os.path.abspath(path)))
+        return self.for_folder(os.path.dirname(absolute(os.fspath(path))))
 
     def for_folder(self, folder: str | os.PathLike[str]) -> Settings:
-        folder = os.path.abspath(folder)
+        folder = absolute(os.fspath(folder))
         visited = []
         while (settings := self._by_folder.get(folder)) is None:
             visited.append(folder)
-            found = _read_folder(folder, self._rules)
+            path, found = _read_folder(folder, self._rules)
             parent = os.path.dirname(folder)
-            if found is not None or parent == folder:
-                settings = _layer(found or Settings(), self._overrides)
+            if path is not None or parent == folder:
+                settings = self._with_a_rule(_layer(found, self._overrides), found, path)
                 break
             folder = parent
         self._by_folder.update(dict.fromkeys(visited, settings))
-        return settings
+        return self._checked(settings)
 
     def clear(self) -> None:
         """Forgets what was read, for when a settings file changes."""
         self._by_folder.clear()
+
+    def _checked(self, settings: Settings) -> Settings:
+        if settings.faults and not self._lenient:
+            raise SettingsError(settings.faults[0].text)
+        return settings
+
+    def _with_a_rule(self, settings: Settings, own: Settings, path: str | None) -> Settings:
+        """A run of no rules would pass as clean. `own` is what the file at `path` says."""
+        if not self._rules or any(map(settings.enabled, self._rules)):
+            return settings
+        if any(map(own.enabled, self._rules)):
+            path = None
+        if settings.select == frozenset():
+            text = "'select' is empty, so no rule would run; name some, or leave it out to run all"
+            settings = settings._replace(select=None)
+        else:
+            text = "every selected rule is ignored too, so none would run"
+        fault = Fault(f"{path or self._origin}: {text}", path, "select")
+        return settings._replace(faults=(*settings.faults, fault))
 
 
 def describe_unknown(kind: str, name: str, known: Collection[str]) -> str:
@@ -100,16 +139,21 @@ def _layer(below: Settings, above: Settings) -> Settings:
         python=above.python or below.python,
         severity=tuple(sorted(dict(below.severity + above.severity).items())),
         folder=below.folder or (above.folder if above.exclude else None),
+        faults=below.faults + above.faults,
     )
 
 
-def _read_folder(folder: str, rules: frozenset[str]) -> Settings | None:
+def _read_folder(folder: str, rules: frozenset[str]) -> tuple[str | None, Settings]:
+    """With the file that holds them, if there is one."""
     for name in FILE_NAMES:
         path = os.path.join(folder, name)
-        table = _read_table(path) if os.path.isfile(path) else None
+        try:
+            table = _read_table(path) if os.path.isfile(path) else None
+        except SettingsError as error:
+            return path, Settings(folder=folder, faults=(Fault(str(error), path),))
         if table is not None:
-            return _validate(table, rules, path, folder)
-    return None
+            return path, _Reader(rules, path, path, folder).settings(table)
+    return None, Settings()
 
 
 def _read_table(path: str) -> Mapping[str, object] | None:
@@ -141,57 +185,78 @@ def _read_table(path: str) -> Mapping[str, object] | None:
     return table
 
 
-def _validate(
-    table: Mapping[str, object], rules: frozenset[str], origin: str, folder: str
-) -> Settings:
-    try:
-        _check_names("key", table, _KEYS)
-        select, ignore = _strings(table, "select"), _strings(table, "ignore")
-        _check_names("rule", select + ignore, rules)
+class _Reader:
+    """Keeps each entry of a table that is valid, and notes each that is not."""
+
+    def __init__(self, rules: frozenset[str], origin: str, path: str | None, folder: str) -> None:
+        self._rules = rules
+        self._origin = origin
+        self._path = path
+        self._folder = folder
+        self._faults: list[Fault] = []
+
+    def settings(self, table: Mapping[str, object]) -> Settings:
+        for key in table:
+            self._is_known("key", key, _KEYS)
+        select = self._rule_names(table, "select")
         return Settings(
-            select=frozenset(select) if "select" in table else None,
-            ignore=frozenset(ignore),
-            exclude=_patterns(_strings(table, "exclude")),
-            python=_python(table.get("python"), folder),
-            severity=_severities(table.get("severity", {}), rules),
-            folder=folder,
+            # A list with no valid name says nothing of which rules are wanted.
+            select=select if select or table.get("select") in ([], ()) else None,
+            ignore=self._rule_names(table, "ignore"),
+            exclude=self._patterns(self._strings(table, "exclude")),
+            python=self._python(table.get("python")),
+            severity=self._severities(table.get("severity", {})),
+            folder=self._folder,
+            faults=tuple(self._faults),
         )
-    except SettingsError as error:
-        raise SettingsError(f"{origin}: {error}") from None
 
+    def _fault(self, word: str, text: str) -> None:
+        self._faults.append(Fault(f"{self._origin}: {text}", self._path, word))
 
-def _check_names(kind: str, names: Iterable[str], known: Collection[str]) -> None:
-    for name in names:
+    def _is_known(self, kind: str, name: str, known: Collection[str]) -> bool:
         if name not in known:
-            raise SettingsError(describe_unknown(kind, name, known))
+            self._fault(name, describe_unknown(kind, name, known))
+        return name in known
 
+    def _rule_names(self, table: Mapping[str, object], key: str) -> frozenset[str]:
+        names = self._strings(table, key)
+        return frozenset(name for name in names if self._is_known("rule", name, self._rules))
 
-def _strings(table: Mapping[str, object], key: str) -> tuple[str, ...]:
-    value = table.get(key, ())
-    if not isinstance(value, list | tuple) or not all(isinstance(item, str) for item in value):
-        example = f', such as ["{value}"]' if isinstance(value, str) and value.isprintable() else ""
-        raise SettingsError(f"{key!r} must be a list of strings{example}")
-    return tuple(value)
+    def _strings(self, table: Mapping[str, object], key: str) -> list[str]:
+        value = table.get(key, ())
+        items = value if isinstance(value, list | tuple) else [None]
+        strings = [item for item in items if isinstance(item, str)]
+        if len(strings) < len(items):
+            is_one = isinstance(value, str) and value.isprintable()
+            example = f', such as ["{value}"]' if is_one else ""
+            self._fault(key, f"{key!r} must be a list of strings{example}")
+        return strings
 
+    def _patterns(self, written: list[str]) -> tuple[str, ...]:
+        # People write "./data", which in a `.gitignore` matches nothing.
+        patterns = tuple(line[1:] if line.startswith("./") else line for line in written)
+        for pattern in invalid_patterns(patterns):
+            self._fault("exclude", f"invalid 'exclude' pattern {pattern!r}")
+        return patterns
 
-def _patterns(patterns: tuple[str, ...]) -> tuple[str, ...]:
-    # People write "./data", which in a `.gitignore` matches nothing.
-    return tuple(pattern[1:] if pattern.startswith("./") else pattern for pattern in patterns)
+    def _python(self, value: object) -> str | None:
+        if value is None or value == "":
+            return None
+        if not isinstance(value, str) or "\0" in value:
+            self._fault("python", "'python' must be a path, as a string")
+            return None
+        # Links are not resolved: an environment's interpreter is a link that leads out of it.
+        path = os.path.normpath(os.path.join(self._folder, os.path.expanduser(value)))
+        return path if os.path.dirname(value) or os.path.exists(path) else value
 
-
-def _python(value: object, folder: str) -> str | None:
-    if value is None or value == "":
-        return None
-    if not isinstance(value, str) or "\0" in value:
-        raise SettingsError("'python' must be a path, as a string")
-    # Links are not resolved: an environment's interpreter is a link that leads out of it.
-    path = os.path.normpath(os.path.join(folder, os.path.expanduser(value)))
-    return path if os.path.dirname(value) or os.path.exists(path) else value
-
-
-def _severities(value: object, rules: frozenset[str]) -> tuple[tuple[str, str], ...]:
-    if not isinstance(value, dict) or not all(isinstance(item, str) for item in value.values()):
-        raise SettingsError("'severity' must be a table, such as { lost-leaf = \"warning\" }")
-    _check_names("rule", value, rules)
-    _check_names("severity", value.values(), SEVERITIES)
-    return tuple(value.items())
+    def _severities(self, value: object) -> tuple[tuple[str, str], ...]:
+        if not isinstance(value, dict):
+            example = '{ lost-leaf = "warning" }'
+            self._fault("severity", f"'severity' must be a table, such as {example}")
+            return ()
+        return tuple(
+            (rule, level)
+            for rule, level in value.items()
+            if self._is_known("rule", rule, self._rules)
+            and self._is_known("severity", str(level), SEVERITIES)
+        )

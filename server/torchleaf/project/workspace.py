@@ -3,10 +3,19 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from torchleaf.project.disk import FOLDER, Disk, Stamp, View, canonical, stamp_of, upwards
+from torchleaf.project.disk import (
+    FOLDER,
+    Disk,
+    Stamp,
+    View,
+    canonical,
+    real_path,
+    stamp_of,
+    upwards,
+)
 from torchleaf.project.environments.choice import BadPython, Environment, find_environment
 from torchleaf.project.environments.packages import Packages
 from torchleaf.project.imports import Layout, layout_of
@@ -25,6 +34,7 @@ class _Record(NamedTuple):
     """What is kept of a path's last analysis. It holds no text, so a long run stays small."""
 
     key: str
+    """Its real path."""
     path: str
     looked_at: set[str]
     is_shelved: bool = False
@@ -36,7 +46,8 @@ class Workspace:
     `python` overrides each file's own setting; a wrong one raises BadPython.
     Without `on_answer`, a resolver waits for jedi. With it, a slow answer is None for now, and
     `on_answer` is later called, on another thread, with the paths to analyse again.
-    Every analysis calls `interrupt` now and then, which may raise to abandon it.
+    `on_failure` hears, in a line for the user, that jedi's process gave no answer.
+    Every analysis, and `poll`, calls `interrupt` now and then, which may raise to abandon it.
     Paths that are handed back are spelled as in the sources that were analysed.
     """
 
@@ -45,6 +56,7 @@ class Workspace:
         python: str | None = None,
         *,
         on_answer: Callable[[set[str]], None] | None = None,
+        on_failure: Callable[[str], None] = lambda _: None,
         interrupt: Callable[[], None] = lambda: None,
     ) -> None:
         self._python = python
@@ -52,7 +64,9 @@ class Workspace:
         self._is_server = on_answer is not None
         self._disk = Disk()
         self._lock = self._disk.lock
-        self._answers = Answers(self._disk, on_answer)
+        self._answers = Answers(self._disk, on_answer, on_failure)
+        self._buffer_keys: dict[str, str] = {}
+        """Where each buffer's path led when it was set."""
         self._analyses: dict[str, _Record] = {}
         self._analysis_count = 0
         self._shelved: dict[str, Stamp] = {}
@@ -71,8 +85,10 @@ class Workspace:
 
     def resolver(self, source: Source, python: str | None = None) -> ProjectResolver:
         """For one analysis of `source`, whose setting is `python`. Raises BadPython."""
-        key = canonical(source.path)
-        asker = Asker(key, source.path, View(self._disk, {key: source}))
+        # As Python does for a script, a link imports what lies beside its target.
+        key = real_path(source.path)
+        own = dict.fromkeys([key, canonical(source.path)], source)
+        asker = Asker(key, source.path, View(self._disk, own))
         with self._lock:
             # Trying out a fix analyses a text that is not the buffer's. That leaves no record.
             if self._disk.buffers.get(key, source).text == source.text:
@@ -95,32 +111,41 @@ class Workspace:
         """The environment of the file at `path`, whose setting is `python`. Raises BadPython."""
         view = View(self._disk)
         with self._lock:
-            layout = layout_of(view, os.path.dirname(canonical(path)))
+            layout = layout_of(view, os.path.dirname(real_path(path)))
             return self._environment(view, layout, python)
 
     def set_buffer(self, source: Source) -> set[str]:
         """Lets an editor's text take the place of its file. Gives the paths to analyse again."""
-        key = canonical(source.path)
+        key = real_path(source.path)
         with self._lock:
+            has_moved = self._buffer_keys.get(source.path, key) != key
+            paths = self.close_buffer(source.path) if has_moved else set()
+            self._buffer_keys[source.path] = key
             before = self._disk.buffers.get(key)
             self._disk.set_buffer(key, source)
             if before is not None and before.text == source.text:
-                return set()
+                return paths
             self._answers.withdraw(key)
-            return self._invalidate(key)
+            return paths | self._invalidate(key)
 
     def close_buffer(self, path: str) -> set[str]:
         """Goes back to the file, and forgets its analysis. Gives the paths to analyse again."""
-        key = canonical(path)
         with self._lock:
+            key = self._buffer_keys.pop(path, None) or real_path(path)
             self._disk.set_buffer(key, None)
-            self._analyses.pop(key, None)
-            self._answers.withdraw(key)
-            self._sweep()
+            self.forget([key])
             return self._invalidate(key)
 
+    def forget(self, keys: Iterable[str]) -> None:
+        """Drops the analyses of these real paths, and all that only they needed."""
+        with self._lock:
+            for key in keys:
+                self._analyses.pop(key, None)
+                self._answers.withdraw(key, for_good=True)
+            self._sweep()
+
     def shelve(self, keys: set[str]) -> None:
-        """Lets go of the syntax trees that only the analyses of these canonical paths need.
+        """Lets go of the syntax trees that only the analyses of these real paths need.
 
         A change to one of those files is still noticed.
         """
@@ -132,19 +157,21 @@ class Workspace:
 
     def changed(self, path: str) -> set[str]:
         """Notes a file or folder written, made or deleted. Gives the paths to analyse again."""
-        key = canonical(path)
+        paths: set[str] = set()
         with self._lock:
-            self._disk.changed(key)
-            self._shelved.pop(key, None)
-            return set() if key in self._disk.buffers else self._invalidate(key)
+            for key in {canonical(path), real_path(path)}:
+                self._disk.changed(key)
+                self._shelved.pop(key, None)
+                if key not in self._disk.buffers:
+                    paths |= self._invalidate(key)
+        return paths
 
     def poll(self) -> set[str]:
         """Looks for changes that nobody reported, to installed packages too.
 
         Gives the paths to analyse again.
         """
-        stale = self._disk.stale()
-        stale += [path for path, stamp in self._shelved.copy().items() if stamp != stamp_of(path)]
+        stale = self.stale({*self._disk.stamps(), *self._shelved.copy().items()})
         with self._lock:
             paths = {found for path in stale for found in self.changed(path)}
             if self._environments_changed():
@@ -153,6 +180,20 @@ class Workspace:
                 self._answers.clear()
                 return {record.path for record in self._analyses.values()}
             return paths
+
+    def stale(self, stamps: Iterable[tuple[str, Stamp]]) -> set[str]:
+        """The paths that are no longer as stamped."""
+        paths = set()
+        for path, stamp in stamps:
+            self._interrupt()
+            if stamp != stamp_of(path):
+                paths.add(path)
+        return paths
+
+    @property
+    def awaits_types(self) -> bool:
+        """Whether jedi has questions left that it has not tried yet."""
+        return self._answers.is_busy
 
     def dependents(self, path: str) -> set[str]:
         """The other analysed paths whose last analysis read, or looked for, a file or folder."""

@@ -13,7 +13,7 @@ from torchleaf.check.settling import gaps_of
 from torchleaf.cli.checking.outcomes import Outcome, Rewrite
 from torchleaf.cli.errors import trouble_of
 from torchleaf.cli.positions import format_place
-from torchleaf.project.disk import canonical, is_inside, real_path
+from torchleaf.project.disk import absolute, canonical, is_inside, real_path
 from torchleaf.project.files import SourceFile, read_bytes, read_file
 from torchleaf.project.settings import SEVERITIES, SettingsLoader
 from torchleaf.project.workspace import Workspace
@@ -44,7 +44,8 @@ class Checker:
     def __init__(self, job: Job) -> None:
         self._job = job
         self._settings = SettingsLoader(all_rules(), job.overrides)
-        self._workspace = Workspace(job.python)
+        self._failures: list[str] = []
+        self._workspace = Workspace(job.python, on_failure=self._failures.append)
         self._spellings = {real_path(path): path for path in job.paths}
 
     def __call__(self, path: str) -> Outcome:
@@ -53,6 +54,8 @@ class Checker:
             self._check(outcome)
         except Exception as error:
             outcome.trouble = trouble_of(error, path)
+        outcome.warnings = list(dict.fromkeys(self._failures))
+        self._failures.clear()
         gc.collect(0)  # The analysis is one large cycle, and still young.
         return outcome
 
@@ -95,8 +98,8 @@ class Checker:
         return real_path(path) in self._spellings
 
     def _spelling(self, source: Source) -> str:
-        real, here = real_path(source.path), os.getcwd()
-        nearby = os.path.relpath(source.path) if is_inside(source.path, here) else source.path
+        real, here = real_path(source.path), absolute(os.curdir)
+        nearby = os.path.relpath(source.path, here) if is_inside(source.path, here) else source.path
         return self._spellings.get(real, nearby)
 
     def _as_spelt(self, source: Source) -> Source:

@@ -28,6 +28,7 @@ class Outcome:
     unknown: list[str] = field(default_factory=list)
     """A line for each of those, if they are asked for."""
     skipped: str = ""
+    warnings: list[str] = field(default_factory=list)
     rewrite: Rewrite | None = None
     checked: bool = False
     trouble: Trouble | None = None

@@ -31,7 +31,7 @@ def summarise(job: Job, outcomes: list[Outcome], findings: list[Finding]) -> lis
         was, them = ("was", "it") if unfollowed == 1 else ("were", "them")
         way = "" if job.show_unknown else f"; `--show-unknown` lists {them}"
         lines.append(f"{count(unfollowed, 'call')} {was} not followed, and may hide mistakes{way}.")
-    elif checked and not any(outcome.skipped for outcome in outcomes):
+    elif checked and not any(outcome.skipped or outcome.warnings for outcome in outcomes):
         lines.append("Every call was followed.")
     return lines
 

@@ -12,9 +12,10 @@ from torchleaf.check.merging import claims, merge
 from torchleaf.cli import formats
 from torchleaf.cli.checking.batch import available_cores, check_all
 from torchleaf.cli.checking.checker import Job
-from torchleaf.cli.checking.inputs import find_files
+from torchleaf.cli.checking.inputs import find_files, not_excluded
 from torchleaf.cli.checking.outcomes import Outcome
 from torchleaf.cli.checking.summary import describe_fixed, summarise
+from torchleaf.cli.checking.writing import spare, write
 from torchleaf.cli.console import Console
 from torchleaf.cli.errors import Trouble, trouble_of
 from torchleaf.cli.options import add_output_format, add_python
@@ -30,8 +31,10 @@ _STDIN = "-"
 def run(parser: ArgumentParser, arguments: list[str]) -> int:
     options = _parse(parser, arguments)
     troubles: list[Trouble] = []
-    job = _plan(options, troubles)
+    job, strays = _plan(options, troubles)
     outcomes = check_all(job, options.jobs)
+    has_fixes = any(outcome.rewrite for outcome in outcomes)
+    spare(outcomes, strays)
     troubles += [outcome.trouble for outcome in outcomes if outcome.trouble]
     if options.diff:
         closing_lines, failed = _show_diff(job, outcomes, troubles)
@@ -40,7 +43,7 @@ def run(parser: ArgumentParser, arguments: list[str]) -> int:
         if job.fix:
             job, fixed = _apply(job, outcomes, troubles)
             closing_lines = [describe_fixed("Fixed", fixed)] if fixed else []
-            if any(outcome.rewrite for outcome in outcomes):
+            if has_fixes:
                 # A fix in one file may cure a finding in another.
                 outcomes = check_all(job, options.jobs)
                 troubles += [outcome.trouble for outcome in outcomes if outcome.trouble]
@@ -107,20 +110,24 @@ def _positive(text: str) -> int:
     raise ArgumentTypeError(f"expected a number from 1 up, not {text!r}")
 
 
-def _plan(options: Namespace, troubles: list[Trouble]) -> Job:
+def _plan(options: Namespace, troubles: list[Trouble]) -> tuple[Job, frozenset[str]]:
+    """With the paths that may be read but not written."""
     overrides = {"select": options.select, "ignore": options.ignore}
     loader = SettingsLoader(all_rules(), overrides)
     if options.python:
         find_environment(options.python)  # Refuses a wrong one before any work is done.
+    strays: frozenset[str] = frozenset()
     if options.stdin_filename:
         # No input may be larger; the reader applies the limit for its kind.
         paths, piped = [options.stdin_filename], sys.stdin.buffer.read(MAX_NOTEBOOK_BYTES + 1)
     else:
-        named = options.paths or [os.curdir]
-        paths, piped = find_files(named, loader, options.force_exclude, troubles), None
+        found = find_files(options.paths or [os.curdir], loader, troubles)
+        paths, strays, piped = found.files, found.strays, None
         if not (paths or troubles or options.force_exclude):
             Trouble(None, "no Python files or notebooks were found").say("warning")
-    return Job(
+    if options.force_exclude and options.stdin_filename != _STDIN:
+        paths = not_excluded(paths, loader, troubles)
+    job = Job(
         paths,
         overrides,
         options.python,
@@ -131,6 +138,7 @@ def _plan(options: Namespace, troubles: list[Trouble]) -> Job:
         piped=piped,
         show_unknown=options.show_unknown,
     )
+    return job, strays
 
 
 def _apply(job: Job, outcomes: list[Outcome], troubles: list[Trouble]) -> tuple[Job, list[int]]:
@@ -144,10 +152,12 @@ def _apply(job: Job, outcomes: list[Outcome], troubles: list[Trouble]) -> tuple[
     ):
         try:
             if piped is None:
-                rewrite.file.write(rewrite.fixed)
+                write(path, rewrite)
             else:
                 piped = rewrite.file.encode(rewrite.fixed)
             fixed.append(rewrite.findings)
+        except BrokenPipeError:
+            raise
         except Exception as error:
             troubles.append(trouble_of(error, path))
     if piped is not None and len(piped) <= MAX_NOTEBOOK_BYTES:
@@ -180,6 +190,8 @@ def _close(outcomes: list[Outcome], troubles: list[Trouble], closing_lines: list
     for outcome in outcomes:
         if outcome.skipped:
             Trouble(outcome.path, f"skipped what does not parse: {outcome.skipped}").say("warning")
+        for warning in outcome.warnings:
+            Trouble(outcome.path, warning).say("warning")
     for trouble in dict.fromkeys(troubles):
         trouble.say()
     Console(sys.stderr).print(*closing_lines)

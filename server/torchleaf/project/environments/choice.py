@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from torchleaf.project.disk import FOLDER, MISSING, stamp_of, upwards
+from torchleaf.project.disk import absolute, stamp_of, upwards
 
 _INTERPRETERS = ("bin/python", "bin/python3", "Scripts/python.exe", "python.exe")
 _VERSION = re.compile(r"(\d+)\.(\d+)")
@@ -32,7 +32,7 @@ def find_environment(python: str | None = None, local: Iterable[str] = ()) -> En
     if python:
         return _named(python)
     for prefix in [os.environ.get("VIRTUAL_ENV"), os.environ.get("CONDA_PREFIX"), *local]:
-        if prefix and (environment := _of_folder(os.path.abspath(prefix))):
+        if prefix and (environment := _of_folder(absolute(prefix))):
             return environment
     for name in ("python", "python3"):
         # A launcher, such as the one Windows has for its store, belongs to no environment.
@@ -43,7 +43,7 @@ def find_environment(python: str | None = None, local: Iterable[str] = ()) -> En
 
 def read_text(path: str) -> str:
     """A small file of an environment. Empty if it cannot be read."""
-    if stamp_of(path) in (MISSING, FOLDER):
+    if stamp_of(path).kind != "file":
         return ""
     try:
         with open(path, encoding="utf-8-sig", errors="replace") as file:
@@ -60,7 +60,7 @@ def list_folder(folder: str) -> list[str]:
 
 
 def _named(python: str) -> Environment:
-    path = os.path.abspath(os.path.expanduser(python))
+    path = absolute(os.path.expanduser(python))
     if os.path.isdir(path) and (environment := _of_folder(path)):
         return environment
     is_name = not os.path.dirname(python)
@@ -81,7 +81,7 @@ def _named(python: str) -> Environment:
 def _on_path(name: str) -> str | None:
     for folder in os.get_exec_path():
         for suffix in ("", ".exe", ".bat") if os.name == "nt" else ("",):
-            path = os.path.abspath(os.path.join(folder, name + suffix))
+            path = absolute(os.path.join(folder, name + suffix))
             if os.path.isfile(path) and os.access(path, os.X_OK):
                 return path
     return None
@@ -112,7 +112,7 @@ def _behind_shim(path: str) -> str | None:
     root, shims = os.path.split(os.path.dirname(path))
     if shims != "shims":
         return None
-    files = [os.path.join(folder, ".python-version") for folder in upwards(os.getcwd())]
+    files = [os.path.join(folder, ".python-version") for folder in upwards(absolute(os.curdir))]
     chosen = os.environ.get("PYENV_VERSION", "").replace(":", " ") or next(
         filter(None, map(read_text, [*files, os.path.join(root, "version")])), ""
     )

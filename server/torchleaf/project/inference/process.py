@@ -24,8 +24,16 @@ class Answer(NamedTuple):
     typed: Typed | None
     looked_at: tuple[str, ...] = ()
     """The project's paths that the answer depends on."""
-    has_failed: bool = False
-    """Whether jedi hung or died, so that another run may get an answer."""
+    failure: str = ""
+    """What became of jedi's process, if it gave no answer. Another try may get one."""
+
+    @property
+    def has_failed(self) -> bool:
+        return bool(self.failure)
+
+
+class _Died(Exception):
+    pass
 
 
 class JediProcess:
@@ -42,12 +50,16 @@ class JediProcess:
         line = json.dumps(request).encode() + b"\n"
         with self._turn:
             try:
-                # A child that died may have done so for another reason than this question.
-                reply = self._exchange(line) or self._exchange(line)
-            except OSError:
-                return Answer(None, has_failed=True)
-        if not reply:
-            return Answer(None, has_failed=True)
+                try:
+                    reply = self._exchange(line)
+                except _Died:  # It may have done so for another reason than this question.
+                    reply = self._exchange(line)
+            except _Died as end:
+                return Answer(None, failure=str(end))
+            except TimeoutError:
+                return Answer(None, failure=f"gave no answer within {TIMEOUT_SECONDS:g} s")
+            except OSError as error:
+                return Answer(None, failure=f"could not start: {error}")
         typed, looked_at = json.loads(reply)
         return Answer(typed and Typed(typed[0], tuple(typed[1])), tuple(looked_at))
 
@@ -63,20 +75,21 @@ class JediProcess:
         self.stop()
 
     def _exchange(self, line: bytes) -> bytes:
-        """Empty if the child died. Raises OSError if it hung, or could not start."""
+        """Raises _Died, TimeoutError if the child hung, or OSError if it could not start."""
         if self._child is None and not self._closed:
             self._child = _start()
         child = self._child
         if child is None or self._closed:
-            return b""
+            raise _Died("was ended")
         reply = b""
         try:
             reply = child.ask(line, lambda stream: stream.readline(), TIMEOUT_SECONDS)
         finally:
             # Also after Ctrl-C, or the late reply would be taken for the next question's.
             if not reply.endswith(b"\n"):
-                reply = b""
                 self._discard()
+        if not reply.endswith(b"\n"):
+            raise _Died(": ".join(filter(None, [child.how_it_ended(), child.last_words()])))
         return reply
 
     def _discard(self) -> None:
@@ -92,7 +105,7 @@ def _start() -> Child:
     homes = [f"torchleaf={torchleaf_home}", *(f"{name}={_home_of(name)}" for name in _LIBRARIES)]
     # -I and -S: no PYTHONPATH, working folder, sitecustomize or .pth file.
     launch = os.path.join(_HERE, "child", "launch.py")
-    return Child([sys.executable, "-I", "-S", launch, *homes], cwd=_HERE)
+    return Child([sys.executable, "-I", "-S", launch, *homes], cwd=_HERE, listen=True)
 
 
 def _home_of(library: str) -> str:
@@ -107,4 +120,4 @@ def _home_of(library: str) -> str:
             spec = PathFinder.find_spec(library, [folder])
             if spec is not None and spec.origin is not None:
                 return folder
-    raise FileNotFoundError(library)
+    raise FileNotFoundError(f"{library} is not installed")

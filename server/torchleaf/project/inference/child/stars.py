@@ -106,13 +106,13 @@ class StarFilter:
 
     def _outline_of(self, path: str) -> _Outline:
         view = self._environment.view
-        if path in view.disk.buffers:
-            return _outline(self._text(path))
         stamp = view.stamp(path)
+        if view.disk.buffer(path):
+            return _outline(self._text(path))
         if path not in _outlines or _outlines[path][0] != stamp:
             _outlines[path] = stamp, _outline(self._text(path))
         return _outlines[path][1]
 
     def _text(self, path: str) -> str:
-        buffer = self._environment.view.disk.buffers.get(path)
+        buffer = self._environment.view.disk.buffer(path)
         return str(buffer.text) if buffer else read_text(path)
