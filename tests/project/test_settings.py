@@ -109,6 +109,3 @@ def test_a_lenient_loader_keeps_every_valid_entry(tmp_path):
     words = ["selct", "lost_leaf", "ignore", "graphcut", "exclude", "1", "nothing", "ignore"]
     assert [fault.word for fault in settings.faults] == words
     assert [bool(fault.path) for fault in settings.faults[-2:]] == [True, False]
-        str(tmp_path / "torchleaf.toml"),
-        None,
-    ]
