@@ -2,57 +2,80 @@
 
 from __future__ import annotations
 
+from bisect import bisect_right
+from collections import defaultdict
 from collections.abc import Iterator
+from difflib import get_close_matches
 
 from torchleaf.analysis.results import Finding
 from torchleaf.project.settings import describe_unknown
 from torchleaf.rules.base.catalogue import all_rules
 from torchleaf.rules.base.wording import code
-from torchleaf.source.suppressions import find_suppressions
+from torchleaf.source.suppressions import Suppression, find_suppressions
 from torchleaf.source.text import Source, Span
 
 _UNUSED = "unused-suppression"
 
 
+class _Comments:
+    """A file's ignore comments."""
+
+    def __init__(self, source: Source) -> None:
+        self.all = find_suppressions(source, _means_rule)
+        self._on_file = [comment for comment in self.all if comment.whole_file]
+        self._on_line: dict[int, list[Suppression]] = defaultdict(list)
+        for comment in self.all:
+            if not comment.whole_file:
+                self._on_line[comment.scope.start].append(comment)
+        self._starts = [0, *self._on_line]
+
+    def silencing(self, finding: Finding) -> list[Suppression]:
+        start = finding.span.start
+        line = self._starts[bisect_right(self._starts, start) - 1]
+        near = [*self._on_file, *self._on_line.get(line, ())]
+        return [comment for comment in near if comment.covers(finding.rule, start)]
+
+
+def _means_rule(word: str) -> bool:
+    """A misspelt name counts too: taken for a reason, it would silence every rule."""
+    return bool(get_close_matches(word.lower().replace("_", "-"), all_rules(), cutoff=0.85))
+
+
+def _with_comments(findings: list[Finding]) -> Iterator[tuple[Finding, list[Suppression]]]:
+    comments = {source: _Comments(source) for source in {one.span.source for one in findings}}
+    return ((finding, comments[finding.span.source].silencing(finding)) for finding in findings)
+
+
 def used_comments(findings: list[Finding]) -> Iterator[Span]:
     """The ignore comments of other files, and the names in them, that silence a finding here."""
-    for finding in findings:
-        if not finding.is_own:
-            for comment in find_suppressions(finding.span.source):
-                if comment.covers(finding.rule, finding.span.start):
-                    yield comment.span
-                    yield from (name for name in comment.names or () if name.text == finding.rule)
+    for finding, comments in _with_comments([one for one in findings if not one.is_own]):
+        for comment in comments:
+            yield comment.span
+            yield from (name for name in comment.names or () if name.text == finding.rule)
 
 
 def unsuppressed(findings: list[Finding]) -> Iterator[Finding]:
-    comments = {
-        source: find_suppressions(source)
-        for source in {finding.span.source for finding in findings}
-    }
-    for finding in findings:
-        if not any(
-            comment.covers(finding.rule, finding.span.start)
-            for comment in comments[finding.span.source]
-        ):
-            yield finding
+    return (finding for finding, comments in _with_comments(findings) if not comments)
 
 
 def unused_suppressions(source: Source, findings: list[Finding]) -> Iterator[Finding]:
-    here = [finding for finding in findings if finding.is_own]
-    for comment in find_suppressions(source):
-        if comment.whole_file and comment.rules is None:
-            continue
-        used = {
-            finding.rule for finding in here if comment.covers(finding.rule, finding.span.start)
-        }
-        if comment.rules is None and not used:
+    comments = _Comments(source)
+    used: dict[Suppression, set[str]] = defaultdict(set)
+    for finding in findings:
+        for comment in comments.silencing(finding) if finding.is_own else ():
+            used[comment].add(finding.rule)
+    for comment in comments.all:
+        if comment.names == ():
+            message = "this comment names no rule, so it ignores nothing"
+            yield Finding(_UNUSED, "hint", message, comment.span)
+        elif comment.names is None and not comment.whole_file and not used[comment]:
             yield Finding(_UNUSED, "hint", "there is nothing to ignore here", comment.span)
         for name in comment.names or ():
             if name.text not in all_rules():
                 yield Finding(
                     _UNUSED, "hint", describe_unknown("rule", name.text, all_rules()), name
                 )
-            elif name.text not in used:
+            elif name.text not in used[comment]:
                 yield Finding(
                     _UNUSED, "hint", f"there is no {code(name.text)} to ignore here", name
                 )
