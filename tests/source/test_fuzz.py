@@ -51,6 +51,18 @@ PIECES = [
     *"()[]{}:,=@#'\"\\\n\r\t\f\0é%!?;",
     *["'''", '"""', "\n    ", "\n  ", "\n\t", " ", "x", "f'{", "%time ", "%%bash", "# %%\n"],
     *["if x", "elif x", "else", "try", "except", "except* E", "finally", "def f(x)", "class A"],
+    *[
+        'f"{',
+        '}"',
+        't"{a["b"]}"',
+        "type X",
+        "[T]",
+        "[*a",
+        "except A, B",
+        ">>> ",
+        "time ",
+        "%%time\n",
+    ],
     *["for x in y", "with x", "match x", "case 1", "async ", ":\n", ":\n    ", ": pass\n"],
 ]
 SEEDED = settings(derandomize=True, deadline=None, database=None, max_examples=250)

@@ -1,5 +1,4 @@
 import ast
-import sys
 import time
 import warnings
 from textwrap import dedent
@@ -73,7 +72,7 @@ CASES = [
     ("@a(\ndef f():\n  b", "<@a(>; FunctionDef[b]"),
     ("@a\nb", "<@a>; b"),
     ("try:\n  a\nb", "<try:>; If[a]; b"),
-    ("try:\n  a\nexcept E, e:\n  b", "Try[a | ExceptHandler[<except E, e:>; b]]"),
+    ("try:\n  a\nexcept E e:\n  b", "Try[a | ExceptHandler[<except E e:>; b]]"),
     (
         "match a:\n  case 1 2:\n    b\n  case 3:\n    c",
         "Match[match_case[<case 1 2:>; b]; match_case[c]]",
@@ -87,12 +86,6 @@ CASES = [
 def test_only_the_broken_part_is_skipped(text, expected, newline):
     source = Source("a.py", text.replace("\n", newline))
     assert outline(source) == expected.replace("\n", newline)
-
-
-def test_newer_syntax_costs_only_its_own_lines():
-    source = Source("a.py", "type X = int\ndef f[T](a: T):\n    return a\nb = 1\n")
-    assert source.describe_skipped() == ("" if sys.version_info >= (3, 12) else "lines 1-2")
-    assert outline(source).endswith("FunctionDef[return a]; b = 1")
 
 
 def test_a_broken_def_keeps_its_parameters_and_defines_nothing():

@@ -8,6 +8,8 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 
+from torchleaf.source.fstrings import PREFIX, read_formatted
+
 # A quote that is never closed ends with its line, unless it is tripled.
 _SHORT_STRING = "|".join(rf"{q}[^{q}\\\r\n]*(?:\\(?:\r\n|.)[^{q}\\\r\n]*)*{q}?" for q in "'\"")
 _LONG_STRING = "|".join(
@@ -17,6 +19,7 @@ STRING_OR_COMMENT = rf"#[^\r\n]*|{_LONG_STRING}|{_SHORT_STRING}"
 """A pattern, to be compiled with `re.DOTALL`."""
 
 _TOKEN = rf"""[][(){{}}]|\r\n?|\n|\\(?:\r\n?|\n|['"])|#[^\r\n]*|'''|\"\"\"|{_SHORT_STRING}"""
+_FORMATTED = re.compile(PREFIX + r"\Z")
 _OPENER_OF = {")": "(", "]": "[", "}": "{"}
 # These words cannot occur inside brackets, so they show that a bracket was left open.
 _STATEMENT = (
@@ -85,6 +88,8 @@ def _scan(
                 at = opaque_end(text, at)
         elif token[0] == "#":
             comment = match.start()
+        elif token[0] in "'\"" and (end := _formatted_end(text, match.start())):
+            at = end
         elif token in ("'''", '"""'):
             start = match.start()
             string = None if start in unclosed or token in endless else long_string(text, start)
@@ -99,6 +104,13 @@ def _scan(
     row.end = len(text)
     row.code_end = row.end if comment is None else comment
     return rows, min((suspects[quote] for quote in endless if quote in suspects), default=None)
+
+
+def _formatted_end(text: str, quote: int) -> int | None:
+    """The end of the f-string or t-string that a quote opens, if it is one and is sound."""
+    prefix = _FORMATTED.search(text, max(quote - 2, 0), quote)
+    string = read_formatted(text, prefix.start()) if prefix else None
+    return string.end if string else None
 
 
 def _close(brackets: list[tuple[str, Row]], opener: str, index: int) -> None:

@@ -53,10 +53,10 @@ def parse_or_refuse(text: str) -> ast.Module:
     try:
         return ast.parse(text, _FILENAME)
     except (RecursionError, MemoryError):
-        raise SourceError(_TOO_COMPLEX) from None
+        raise too_complex() from None
     except SyntaxError as error:
         if error.msg.startswith(("too many nested paren", "too many levels of indent")):
-            raise SourceError(_TOO_COMPLEX) from None
+            raise too_complex() from None
         raise
 
 
@@ -97,6 +97,10 @@ def too_deep_line(tree: ast.Module, text: str) -> int | None:
                     continue
             pending.append((child, depth))
     return None
+
+
+def too_complex() -> SourceError:
+    return SourceError(_TOO_COMPLEX)
 
 
 def too_deep(place: str) -> SourceError:

@@ -4,14 +4,11 @@ from __future__ import annotations
 
 import re
 from functools import lru_cache, partial
-from typing import Literal
 
 from torchleaf.source import magics
 from torchleaf.source.lexing import Row, split_rows
-from torchleaf.source.limits import parse_or_refuse
-
-Dialect = Literal["python", "script", "cell"]
-"""Plain Python, a script with `# %%` cells, or one cell of a notebook."""
+from torchleaf.source.magics import Dialect
+from torchleaf.source.newer import parse_any_version
 
 _KEYWORD = (
     r"@|(?:async[ \t]+)?(def|for|with)\b|(class|elif|else|except|finally|if|try|while)\b"
@@ -55,9 +52,8 @@ class Line:
 
 def logical_lines(text: str, dialect: Dialect) -> list[Line]:
     """The text must have only `\\n` for line ends."""
-    foreign = dialect != "python" and "%%" in text
-    cell_end = partial(magics.foreign_cell_end, script=dialect == "script") if foreign else None
-    rows = _Rows(text, split_rows(text, cell_end), ipython=dialect != "python")
+    opaque_end = None if dialect.kind == "python" else partial(magics.opaque_end, dialect=dialect)
+    rows = _Rows(text, split_rows(text, opaque_end), dialect)
     lines = []
     index, number, counted = 0, 1, 0
     while index < len(rows.rows):
@@ -71,10 +67,10 @@ def logical_lines(text: str, dialect: Dialect) -> list[Line]:
 
 
 class _Rows:
-    def __init__(self, text: str, rows: list[Row], ipython: bool) -> None:
+    def __init__(self, text: str, rows: list[Row], dialect: Dialect) -> None:
         self.text = text
         self.rows = rows
-        self.ipython = ipython
+        self.dialect = dialect
         self.codes = [text[row.start : row.code_end].strip(" \t\f\n") for row in rows]
 
     def read_line(self, first: int, number: int) -> tuple[Line, int]:
@@ -85,13 +81,13 @@ class _Rows:
         line = Line(number, prefix, indent, self._code(first, closing or first))
         if _check(line):
             return line, closing or first
-        if self.ipython:
+        if self.dialect.kind != "python":
             if timed := magics.without_timing(line.code):
                 code = timed.lstrip(" ")
                 inner = Line(number, prefix + " " * (len(timed) - len(code)), indent, code)
                 if _check(inner) and not inner.wants_block:
                     return inner, closing or first
-            if magic := magics.recognise(self.codes[first]):
+            if magic := magics.recognise(self.codes[first], self.dialect):
                 line.code, line.keyword, line.magic = self.codes[first], "", magic
                 return line, first
         if closing is not None and self._looks_joined(first, closing):
@@ -100,7 +96,7 @@ class _Rows:
             self._header_end(first) if line.keyword not in ("", "@") else self._hanging_end(first)
         )
         line = Line(number, prefix, indent, self._code(first, last))
-        _check(line)  # Quotes nested in an f-string can hide a bracket from the scan.
+        _check(line)
         return line, last
 
     def _prefix(self, index: int) -> str:
@@ -190,6 +186,6 @@ def _parses(code: str, keyword: str) -> bool:
     if keyword and code.endswith(":"):
         code += "\n case _: pass" if keyword == "match" else "\n  pass"
     try:
-        return bool(parse_or_refuse(f"{before}{code}{after}\n").body)
+        return bool(parse_any_version(f"{before}{code}{after}\n").body)
     except (SyntaxError, ValueError):
         return False

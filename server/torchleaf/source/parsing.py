@@ -19,7 +19,7 @@ from torchleaf.source.errors import SourceError
 from torchleaf.source.skipped import UNKNOWN, Skipped, graft
 
 if TYPE_CHECKING:
-    from torchleaf.source.logical import Dialect
+    from torchleaf.source.magics import Dialect
 
 __all__ = ["UNKNOWN", "Parsed", "Skipped", "parse", "parse_cells"]
 
@@ -37,9 +37,9 @@ def parse(text: str) -> Parsed:
     text = _normalise(text)
     tree, gaps = _parse_whole(text), list[Skipped]()
     if tree is None:
-        from torchleaf.source.magics import has_cell_markers
+        from torchleaf.source.magics import dialect_of
 
-        tree, text, gaps = _recover(text, "script" if has_cell_markers(text) else "python", 0)
+        tree, text, gaps = _recover(text, dialect_of(text, is_notebook=False), 0)
     return _finish(tree, text, gaps, "line {}".format)
 
 
@@ -47,17 +47,21 @@ def parse_cells(cells: Sequence[str], describe_line: Callable[[int], str]) -> Pa
     """One tree for cells that each end in a line end. No mistake reaches beyond its cell."""
     limits.check_size("".join(cells))
     limits.silence_warnings()
-    texts, gaps, lines = [], [], 0
-    for cell in cells:
-        text = _normalise(cell)
+    texts, gaps, lines, dialect = list(map(_normalise, cells)), [], 0, None
+    for index, text in enumerate(texts):
         if _parse_whole(text) is None:
-            _, text, found = _recover(text, "cell", lines)
+            from torchleaf.source.magics import dialect_of, without_prompts
+
+            dialect = dialect or dialect_of("".join(texts), is_notebook=True)
+            _, texts[index], found = _recover(without_prompts(text), dialect, lines)
             gaps += found
-        texts.append(text)
         lines += text.count("\n")
     # Parsing again is quicker than renumbering the nodes of each cell.
     text = "".join(texts)
-    return _finish(limits.parse_or_refuse(text), text, gaps, describe_line)
+    parse_all = limits.parse_or_refuse
+    if dialect is not None:
+        from torchleaf.source.newer import parse_any_version as parse_all
+    return _finish(parse_all(text), text, gaps, describe_line)
 
 
 def _normalise(text: str) -> str:
@@ -81,11 +85,12 @@ def _parse_whole(text: str) -> ast.Module | None:
 def _recover(
     text: str, dialect: Dialect, lines_before: int
 ) -> tuple[ast.Module, str, list[Skipped]]:
+    from torchleaf.source.newer import parse_any_version
     from torchleaf.source.recovery import repair, skip_everything
 
     repaired, gaps = repair(text, dialect, lines_before)
     try:
-        return limits.parse_or_refuse(repaired), repaired, gaps
+        return parse_any_version(repaired), repaired, gaps
     except (SyntaxError, ValueError):
         repaired, gaps = skip_everything(text, dialect, lines_before)
         return ast.parse(repaired), repaired, gaps

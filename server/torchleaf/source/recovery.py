@@ -9,7 +9,8 @@ from __future__ import annotations
 from torchleaf.source import names
 from torchleaf.source.lexing import code_only
 from torchleaf.source.limits import utf8_length
-from torchleaf.source.logical import Dialect, Line, logical_lines
+from torchleaf.source.logical import Line, logical_lines
+from torchleaf.source.magics import Dialect
 from torchleaf.source.skipped import UNKNOWN, Skipped
 
 # Headers that keep a broken header's body conditional, and know nothing else. There is none for
@@ -55,7 +56,9 @@ class _Block:
 def repair(text: str, dialect: Dialect, lines_before: int = 0) -> tuple[str, list[Skipped]]:
     """The new text, and what was left out of it, numbered as if `lines_before` came first."""
     repairer = _Repairer(text, logical_lines(text, dialect), lines_before)
-    repairer.run(dedent=dialect == "cell")
+    if dialect.kind != "python":
+        repairer.dedent(is_cell=dialect.kind == "cell")
+    repairer.run()
     return "\n".join(repairer.output), [gap for _, gap in sorted(repairer.gaps.items())]
 
 
@@ -67,21 +70,27 @@ class _Repairer:
         self.gaps: dict[int, Skipped] = {}
         self.blocks = [_Block((0, 0))]
 
-    def run(self, dedent: bool) -> None:
-        if dedent and self.lines and self.lines[0].indent[0]:
-            self._dedent()
+    def run(self) -> None:
         index = 0
         while index < len(self.lines):
             index = self._statement(index) if self._enter(index) else self._misplaced(index)
         while self.blocks:
             self._settle(self.blocks.pop(), "")
 
-    def _dedent(self) -> None:
-        """IPython takes a cell's first indentation off every line that has it."""
-        margin = self.lines[0].indent
+    def dedent(self, is_cell: bool) -> None:
+        """IPython takes a cell's first indentation off every line that has it.
+
+        The body of a cell magic is a cell too. In a script, a line that lacks it is in the next.
+        """
+        margin = None if is_cell else (0, 0)
         for line in self.lines:
+            margin = margin or line.indent
             if line.indent[0] >= margin[0] and line.indent[1] >= margin[1]:
                 line.indent = (line.indent[0] - margin[0], line.indent[1] - margin[1])
+            elif not is_cell:
+                margin = (0, 0)
+            if line.magic and line.code.startswith("%%") and not line.indent[0]:
+                margin = None
 
     def _width(self, index: int) -> int:
         return self.lines[index].indent[0] if index < len(self.lines) else 0
