@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import atexit
 import functools
+import glob
 import os
 import sys
+import tempfile
 import textwrap
 import time
+import uuid
 from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
@@ -87,16 +90,20 @@ def making(*lines: str) -> str:
     )
 
 
-def hanging(pid_file: Path) -> str:
-    """It writes its process's number to the file, and never ends."""
-    # The slicer would leave out a write that it could see.
-    write = f"with open({str(pid_file)!r}, 'w') as file: file.write('%d.' % pid)"
-    return making(f"return exec({write!r}, {{'pid': os.getpid()}}) or time.sleep(1e6)")
+class Hanging:
+    """A program that never ends. It leaves its process's number in the probe's own folder."""
 
+    def __init__(self) -> None:
+        self._name, self._pid = uuid.uuid4().hex, None
+        # The slicer would leave out a write that it could see.
+        write = f"open('{self._name}.%d' % pid, 'w').close()"
+        self.program = making(f"return exec({write!r}, {{'pid': os.getpid()}}) or time.sleep(1e6)")
 
-def pid_in(file: Path) -> int | None:
-    text = file.read_text() if file.exists() else ""
-    return int(text[:-1]) if text.endswith(".") else None
+    def pid(self) -> int | None:
+        for temporary in {tempfile.gettempdir(), "/tmp"}:  # ssh does not pass TMPDIR on.
+            for file in glob.glob(f"{temporary}/torchleaf-*/{self._name}.*"):
+                self._pid = int(file.rpartition(".")[2])
+        return self._pid
 
 
 def has_ended(pid: int) -> bool:

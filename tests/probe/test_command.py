@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from tests.probe.probing import LOST_LEAF, hanging, runner
+from tests.probe.probing import LOST_LEAF, Hanging, runner
 from torchleaf.cli.commands import probe as command
 from torchleaf.cli.main import main
 
@@ -40,6 +40,7 @@ def test_json(probe, warm):
     answer = json.loads(out)
     assert (status, err, answer["status"], answer["backend"]) == (0, "", "observed", "simulated")
     assert (answer["error"], answer["substitutions"]) == (None, [])
+    assert (answer["python"], answer["launcher"], answer["refused"]) == (sys.executable, None, [])
     assert answer["tensor"]["has_grad"] is False and "watch_tensor(w)" in answer["slice"]
 
 
@@ -47,13 +48,14 @@ def test_text(probe, warm):
     assert probe("main.py:3", "--backend=simulated")[1].splitlines() == [
         "observed on cuda:0 (simulated GPUs): `w` is not a leaf (grad_fn ToCopyBackward0), "
         "requires grad, and its `.grad` is None",
+        f"  The interpreter was `{sys.executable}`.",
         "  float32, [3]",
     ]
 
 
 def test_showing_the_slice_runs_nothing(probe, tmp_path, monkeypatch):
     monkeypatch.delattr(command, "Runner")
-    (tmp_path / "main.py").write_text(hanging(tmp_path / "pid"))
+    (tmp_path / "main.py").write_text(Hanging().program)
     status, out, _ = probe("main.py:4", "--show-slice")
     assert status == 0 and "time.sleep" in out and compile(out, "slice", "exec")
 

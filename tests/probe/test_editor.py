@@ -9,7 +9,7 @@ from lsprotocol import types
 from pygls.exceptions import JsonRpcException
 
 from tests.lsp.editor import BUG, Editor
-from tests.probe.probing import eventually, hanging, has_ended, pid_in
+from tests.probe.probing import Hanging, eventually, has_ended
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 PROBE, VERIFY = "torchleaf.probe", "torchleaf.verifyFix"
@@ -53,6 +53,8 @@ async def test_the_result_stays_in_the_hover_until_its_code_changes(editor, tmp_
     asked = types.ExecuteCommandParams(PROBE, offered[0].arguments)
     answer = await editor.workspace_execute_command_async(asked)
     assert (answer["status"], answer["tensor"]["has_grad"]) == ("observed", False)
+    assert answer["python"] == sys.executable and sys.executable in answer["notes"][-1]
+    assert sys.executable in await hovered(editor, uri, "w =")
     editor.replace(uri, "import torch\n", "import torch\nunrelated = 1\n")
     for place in ("w =", "w.grad"):
         assert "observed on cuda:0" in await hovered(editor, uri, place)
@@ -90,28 +92,29 @@ async def test_wrong_requests(editor, tmp_path):
     assert not any("ProbeError" in one.message for one in editor.log_messages)
 
 
-def start_hanging(editor, folder, name):
+def start_hanging(editor, folder, name, hanging):
     """`name` is both the request's id and its progress token."""
-    uri = editor.open(folder / "a.py", hanging(folder / "pid"))
+    uri = editor.open(folder / "a.py", hanging.program)
     asked = params(editor, PROBE, uri, "w =", name)
     sent = editor.protocol.send_request(types.WORKSPACE_EXECUTE_COMMAND, asked, msg_id=name)
     return uri, asyncio.wrap_future(sent)
 
 
 async def test_cancelling_the_request_ends_the_run(editor, tmp_path):
-    uri, waiting = start_hanging(editor, tmp_path, "first")
-    assert await asyncio.to_thread(eventually, lambda: pid_in(tmp_path / "pid"))
+    hanging = Hanging()
+    uri, waiting = start_hanging(editor, tmp_path, "first", hanging)
+    assert await asyncio.to_thread(eventually, hanging.pid)
     assert "leaf" in await hovered(editor, uri, "w =")
     editor.cancel_request(types.CancelParams("first"))
     with pytest.raises(JsonRpcException, match="cancel"):
         await waiting
-    assert await asyncio.to_thread(eventually, lambda: has_ended(pid_in(tmp_path / "pid")))
+    assert await asyncio.to_thread(eventually, lambda: has_ended(hanging.pid()))
 
 
 async def test_cancelling_the_progress(editor, tmp_path):
     reports = []
     editor.feature(types.PROGRESS)(lambda params: reports.append(params))
-    _, waiting = start_hanging(editor, tmp_path, "second")
+    _, waiting = start_hanging(editor, tmp_path, "second", Hanging())
     assert await asyncio.to_thread(eventually, lambda: reports)
     editor.window_work_done_progress_cancel(types.WorkDoneProgressCancelParams("second"))
     with pytest.raises(JsonRpcException, match="cancel"):

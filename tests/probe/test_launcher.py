@@ -12,11 +12,10 @@ import pytest
 from tests.probe.probing import (
     LOST_LEAF,
     PATIENCE,
+    Hanging,
     eventually,
-    hanging,
     has_ended,
     leaf_and_grad,
-    pid_in,
     sliced,
 )
 from torchleaf.runtime.errors import Cancelled, ProbeError
@@ -64,7 +63,9 @@ def ssh(tmp_path_factory):
 
 def test_a_prefix_that_prints_a_banner(tmp_path):
     launcher = ["sh", "-c", 'printf Welcome; exec "$@"', "sh", sys.executable]
-    assert leaf_and_grad(launched(launcher, sliced(tmp_path, LOST_LEAF))) == (False, False)
+    result = launched(launcher, sliced(tmp_path, LOST_LEAF))
+    assert leaf_and_grad(result) == (False, False)
+    assert f"`{sys.executable}`, through `sh -c " in result.paragraph
 
 
 @pytest.mark.parametrize(
@@ -85,8 +86,8 @@ def test_through_ssh(tmp_path, ssh):
 
 
 def test_cancelling_ends_the_process_behind_ssh(tmp_path, ssh):
-    pid_file = tmp_path / "pid"
-    piece = sliced(tmp_path, hanging(pid_file))
+    hanging = Hanging()
+    piece = sliced(tmp_path, hanging.program)
     with pytest.raises(Cancelled):
-        launched([*ssh, sys.executable], piece, lambda: pid_in(pid_file) is not None)
-    assert eventually(lambda: has_ended(pid_in(pid_file)))
+        launched([*ssh, sys.executable], piece, lambda: hanging.pid() is not None)
+    assert eventually(lambda: has_ended(hanging.pid()))

@@ -12,7 +12,6 @@ from tests.probe.probing import (
     has_ended,
     leaf_and_grad,
     making,
-    pid_in,
     probed,
     runner,
     sliced,
@@ -52,14 +51,16 @@ def test_it_runs_in_a_folder_that_is_removed(tmp_path):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux hands orphans back")
 def test_a_daemon_that_it_starts_is_ended(tmp_path):
-    pid_file = tmp_path / "pid"
-    daemon = f"""
-import os, subprocess
-child = subprocess.Popen(['sleep', '1000'], start_new_session=True)
-with open({str(pid_file)!r}, 'w') as file: file.write(f'{{child.pid}}.')
+    daemon = """
+import multiprocessing, os, time
+left = multiprocessing.Event()
+child = multiprocessing.Process(target=lambda: (os.setsid(), left.set(), time.sleep(1000)))
+child.start()
+left.wait()
+raise ValueError(child.pid)
 """
-    assert probed(tmp_path, making(f"return exec({daemon!r})")).status == "observed"
-    assert has_ended(pid_in(pid_file))
+    error = probed(tmp_path, making(f"return exec({daemon!r}, globals())")).error
+    assert has_ended(int(error.split()[1]))
 
 
 def test_a_model_too_large_runs_without_data(tmp_path):

@@ -107,8 +107,10 @@ class Runner:
     ) -> None:
         if python is None and not launcher:
             raise ProbeError("the environment has no Python interpreter; choose one with --python")
-        self._python, self._launcher, self._idle_seconds = python, launcher, idle_seconds
+        self._launcher, self._idle_seconds = launcher, idle_seconds
         self._process: _Process | None = None
+        self.python = python
+        """The interpreter that is started. Behind a launcher, the one that last answered."""
 
     @property
     def is_warm(self) -> bool:
@@ -118,8 +120,8 @@ class Runner:
         """Lets torch load while the slice is being made."""
         if not self._launcher and not self.is_warm:
             self.close()
-            assert self._python is not None
-            self._process = _Process([self._python, "-c", _READ_PROGRAM], self._python)
+            assert self.python is not None
+            self._process = _Process([self.python, "-c", _READ_PROGRAM], self.python)
             self._process.send(json.dumps(_program(None, self._idle_seconds)) + "\n")
 
     def close(self) -> None:
@@ -142,7 +144,7 @@ class Runner:
         answer = answer or {"stopped": "lost"}
         if "refused" in answer:
             raise ProbeError(answer["refused"])
-        return answer
+        return {**answer, "python": self.python, "launcher": shlex.join(self._launcher) or None}
 
     def _exchange(
         self, request: dict[str, Any], cancelled: Callable[[], bool]
@@ -162,6 +164,8 @@ class Runner:
             if "refused" in greeting:
                 return greeting
             process.is_ready = True
+            if self._launcher:
+                self.python = greeting["python"]
         if not self._launcher:
             process.send(json.dumps(request) + "\n")
         return _next(process, request["seconds"] + _GRACE_SECONDS, cancelled)

@@ -55,7 +55,10 @@ def run(parser: ArgumentParser, arguments: list[str]) -> int:
 
 
 def _parse(parser: ArgumentParser, arguments: list[str]) -> Namespace:
-    parser.epilog = "This runs your code with your permissions. It is no sandbox."
+    parser.epilog = (
+        "This runs your code with your permissions. It refuses writes, child processes and "
+        "connections, but is no sandbox against hostile code."
+    )
     add = parser.add_argument
     add("place", metavar="PATH[:cellN]:LINE[:COLUMN]", help="the tensor")
     add("--show-slice", action="store_true", help="print the slice as a script, and run nothing")
@@ -102,7 +105,7 @@ def _slice(place: Address, options: Namespace, environment: Environment) -> Slic
 
 
 def _as_text(result: Result, console: Console) -> list[str]:
-    lines = [*(result.error or "").splitlines()[1:], *result.notes]
+    lines = [*(result.error or "").splitlines()[1:], *result.remarks]
     if result.status == "raised" and result.facts:
         lines.append(f"By then, {result.facts}.")
     if result.tensor is not None:

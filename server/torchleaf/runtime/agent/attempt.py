@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import resource
 import sys
@@ -12,11 +13,10 @@ from typing import Any
 
 import torch
 
-from . import simulation
+from . import guard, simulation
 from .stand_ins import StandIn
 from .watching import Watch
 
-_FILENAME = "<slice>"
 _OUT_OF_MEMORY = re.compile(r"out of memory|can't allocate memory|not enough memory|bad_alloc")
 _NEEDS_TWO_GPUS = re.compile(r"DataParallel|cuda:1|cuda\(1\)")
 _LONGEST_MESSAGE = 2000
@@ -54,7 +54,8 @@ def _limit_memory(megabytes: int) -> None:
 
 
 def attempt(request: dict[str, Any], send: Callable[[dict[str, Any]], None]) -> None:
-    """Sends the backend as soon as it is known, and then the outcome."""
+    """Sends the backend as soon as it is known, then what the guard denies, and the outcome."""
+    guard.install(os.getcwd(), lambda denial: send({"denial": denial}))
     torch.set_num_threads(1)
     backend = request["backend"]
     if backend == "auto":
@@ -85,9 +86,10 @@ def _run(request: dict[str, Any]) -> dict[str, Any]:
     torch.manual_seed(0)
     error = None
     try:
-        exec(compile(request["body"], _FILENAME, "exec", dont_inherit=True), vars(main))
+        exec(compile(request["body"], guard.SLICE, "exec", dont_inherit=True), vars(main))
     except BaseException as raised:
         error = _described(raised)
+    guard.await_threads()
     if error and error["out_of_memory"]:
         return {"stopped": "memory"}
     try:
@@ -100,7 +102,7 @@ def _described(error: BaseException) -> dict[str, Any]:
     lines = [
         line
         for frame, line in traceback.walk_tb(error.__traceback__)
-        if frame.f_code.co_filename == _FILENAME
+        if frame.f_code.co_filename == guard.SLICE
     ]
     message = str(error)[:_LONGEST_MESSAGE]
     return {

@@ -36,7 +36,7 @@ def serve(first: dict[str, Any] | None, idle_seconds: float) -> NoReturn:
             _send(channel, {"refused": refusal})
         else:
             _on_signals(_leave)
-            _send(channel, {"ready": True})
+            _send(channel, {"python": sys.executable})
             for request in [first] if first else _requests(idle_seconds):
                 _send(channel, _supervise(request, channel))
     except (BrokenPipeError, KeyboardInterrupt, SystemExit):
@@ -116,7 +116,7 @@ def _become_attempt(request: dict[str, Any], scratch: str, replies: int, output:
     from .attempt import attempt
 
     def send(message: dict[str, Any]) -> None:
-        if os.getpid() == me:  # The slice may have forked.
+        if os.getpid() == me or "denial" in message:  # The slice may have forked.
             os.write(replies, json.dumps(message).encode() + b"\n")
 
     me = os.getpid()
@@ -140,7 +140,7 @@ def _become_attempt(request: dict[str, Any], scratch: str, replies: int, output:
 def _wait(
     request: dict[str, Any], child: int, replies: int, output: int, channel: int
 ) -> dict[str, Any]:
-    answer: dict[str, Any] = {}
+    answer: dict[str, Any] = {"denials": []}
     received, printed, tail = b"", 0, b""
     status: int | None = None
     now = time.monotonic()
@@ -159,6 +159,13 @@ def _wait(
         *lines, received = received.split(b"\n")
         for line in lines:
             message = json.loads(line)
+            if denial := message.get("denial"):
+                if denial not in answer["denials"]:
+                    answer["denials"].append(denial)
+                # Packages try all sorts of things as they load, and most can do without.
+                if denial["importing"]:
+                    continue
+                return {**answer, "stopped": "guard"}
             answer.update(message)
             if "backend" not in message:
                 return answer

@@ -36,6 +36,10 @@ class Result:
     substitutions: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     contradiction: str | None = None
+    refused: tuple[str, ...] = ()
+    """What the guard did not let the slice do, each with its line."""
+    python: str | None = None
+    launcher: str | None = None
 
     @staticmethod
     def unrun(piece: Slice) -> Result:
@@ -52,10 +56,21 @@ class Result:
             "tensor": self.tensor,
             "name": self.slice.name,
             "reason": self.reason,
-            "notes": list(self.notes),
+            "notes": self.remarks,
             "contradiction": self.contradiction,
             "summary": self.summary,
+            "refused": list(self.refused),
+            "python": self.python,
+            "launcher": self.launcher,
         }
+
+    @property
+    def remarks(self) -> list[str]:
+        """The notes, and what was started."""
+        if self.python is None:
+            return [*self.notes]
+        through = f", through {quoted(self.launcher)}" if self.launcher else ""
+        return [*self.notes, f"The interpreter was {quoted(self.python)}{through}."]
 
     @property
     def summary(self) -> str:
@@ -73,7 +88,7 @@ class Result:
         """For a hover."""
         count = len(self.substitutions)
         swapped = f"The slice has {count} substitution{'s' * (count > 1)}." if count else None
-        parts = (f"Probe {self.summary.rstrip('.!')}.", *self.notes, swapped, self.contradiction)
+        parts = (f"Probe {self.summary.rstrip('.!')}.", *self.remarks, swapped, self.contradiction)
         return " ".join(filter(None, parts))
 
     @property

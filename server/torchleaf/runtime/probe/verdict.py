@@ -18,11 +18,13 @@ Answer = dict[str, Any]
 LARGEST_LIMIT = 1e9
 _FIRST_MEMORY = 600
 """What a simulation with data may take before one without is tried: with torch, under 1 GB."""
+_MOST_DENIAL_NOTES = 3
 _DEVICE_ERROR = re.compile(r"same device|two devices|Input type .* weight type|must be on device")
 _ABOUT_GRADIENTS = re.compile(
     rf"{_DEVICE_ERROR.pattern}|leaf|leaves|grad|backward|in-?place|cannot assign|to numpy"
 )
 _NEEDS_LEAF = re.compile(r"flags of leaf|non-leaf|graph leaves|leaf Variable|that requires grad")
+_DENIED = re.compile(r"Permission denied|Invalid cross-device link")
 _PLACEMENTS = {"models": "the stand-ins for models and labels", "all": "all stand-ins"}
 _NOT_THE_PROGRAMS = {
     "SystemExit": "the slice called `sys.exit`",
@@ -51,7 +53,8 @@ def probe(
     """Raises ProbeError if the slice cannot be started, and Cancelled."""
     if piece.obstacle is not None:
         return Result.unrun(piece)
-    return _Probe(piece, runner, options, cancelled).result()
+    probing = _Probe(piece, runner, options, cancelled)
+    return probing.with_denials(probing.result())
 
 
 class _Probe:
@@ -61,6 +64,8 @@ class _Probe:
         self.piece, self.runner, self.options, self.cancelled = piece, runner, options, cancelled
         self.may_drop_data = options.backend in ("auto", "simulated")
         first_memory = min(options.memory, _FIRST_MEMORY) if self.may_drop_data else options.memory
+        self.denials: list[Answer] = []
+        """Of all the runs."""
         self.request = {
             "body": piece.body,
             "path": piece.path,
@@ -76,7 +81,9 @@ class _Probe:
         }
 
     def run(self, **changes: object) -> Answer:
-        return self.runner.attempt({**self.request, **changes}, self.cancelled)
+        answer = self.runner.attempt({**self.request, **changes}, self.cancelled)
+        self.denials += answer.get("denials", ())
+        return answer
 
     def settle(self, **changes: object) -> Answer:
         """Runs with changes that later runs keep."""
@@ -115,12 +122,16 @@ class _Probe:
         if answer.get("added_backward"):
             notes.append(ADDED_BACKWARD)
         result = Result(piece, "inconclusive", answer.get("backend"), substitutions=tuple(notes))
+        result = replace(result, python=answer["python"], launcher=answer["launcher"])
         if "stopped" in answer:
             return replace(result, reason=self.why_stopped(answer))
         varied = self.varied(answer) if piece.has_stand_ins else answer
         tensor = self.own_facts(answer.get("tensor"), varied.get("tensor"))
         if error := answer.get("error"):
             result = replace(result, error=self.worded(error))
+            for denial in reversed(answer["denials"]):
+                if denial["lines"][:1] == [error["line"]]:  # The import could not do without.
+                    return replace(result, reason=f"{self.tried(denial)}, which a probe refuses")
             if reason := self.doubt_about(error, varied):
                 return replace(result, reason=f"{reason}: {quoted(self.worded(error))}")
             return replace(result, status="raised", tensor=tensor)
@@ -139,6 +150,21 @@ class _Probe:
             notes=tuple(_remarks(answer)),
             contradiction=self.contradiction(answer),
         )
+
+    def with_denials(self, result: Result) -> Result:
+        """Names all that the guard refused. What stopped the slice is in the reason already."""
+        refused = tuple(dict.fromkeys(map(self.tried, self.denials)))
+        notes = [
+            f"{text[0].upper()}{text[1:]}, which was refused."
+            for text in refused[:_MOST_DENIAL_NOTES]
+            if text not in (result.reason or "")
+        ]
+        return replace(result, refused=refused, notes=(*result.notes, *notes))
+
+    def tried(self, denial: Answer) -> str:
+        span = next(filter(None, map(self.piece.lines.get, denial["lines"])), None)
+        place = describe(span, self.piece.path) if span else "the slice"
+        return f"{'an import at ' * denial['importing']}{place} tried to {denial['deed']}"
 
     def varied(self, answer: Answer) -> Answer:
         """Runs again with stand-ins of other sizes and flags, unless the code rules those out."""
@@ -165,6 +191,8 @@ class _Probe:
         """Why an error may be the slice's doing, and not the program's."""
         if error["ours"]:
             return "the probe cannot follow the slice here"
+        if _DENIED.search(error["message"]):
+            return "the slice was denied a file, and a probe may write only in its own folder"
         if reason := _NOT_THE_PROGRAMS.get(error["type"]):
             return reason
         is_telling = _ABOUT_GRADIENTS.search(error["message"]) or self.uses_missing_grad(error)
@@ -193,6 +221,8 @@ class _Probe:
 
     def why_stopped(self, answer: Answer) -> str:
         options, status = self.options, answer.get("status", 0)
+        if answer["stopped"] == "guard":
+            return f"{self.tried(answer['denials'][-1])}, which a probe refuses"
         if answer["stopped"] == "crash":
             how = f"exit status {status}" if status >= 0 else signal.strsignal(-status)
             last = answer["last_line"]

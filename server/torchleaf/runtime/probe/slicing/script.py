@@ -89,7 +89,9 @@ def import_order(main: Source, selection: Selection, linker: Linker) -> list[Sou
     return list(visit(main))
 
 
-def tidy_imports(body: list[ast.stmt], installed: Callable[[str], bool]) -> list[ast.stmt]:
+def tidy_imports(
+    body: list[ast.stmt], installed: Callable[[str], bool], origins: dict[ast.stmt, Any]
+) -> list[ast.stmt]:
     """Moves the top level's imports to the start, and leaves out those that nothing uses."""
     nodes = [node for statement in body for node in ast.walk(statement)]
     used = {node.id for node in nodes if isinstance(node, ast.Name)}
@@ -125,7 +127,9 @@ def tidy_imports(body: list[ast.stmt], installed: Callable[[str], bool]) -> list
     own = [parsed(f"import {name}") for name in sorted({*_OWN_IMPORTS, *bound}) if name in used]
     for node in prune(body):
         if isinstance(node, ast.Import):
-            own += [ast.copy_location(ast.Import([alias]), node) for alias in node.names]
+            for alias in node.names:
+                own.append(ast.Import([alias]))
+                origins[own[-1]] = origins[node]
         elif isinstance(node, ast.ImportFrom):
             own.append(node)
     imports = {ast.unparse(line): line for line in own}

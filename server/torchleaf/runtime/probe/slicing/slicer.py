@@ -181,7 +181,8 @@ class _Slicer:
                 substitutes.note(self.where(source, node), f"{quote(node)} is left out")
         if unused := sorted(substitutes.unused_inputs):
             raise ProbeError(f"the input `{unused[0]}` names nothing that this slice replaces")
-        text, origins = script.write(script.tidy_imports(body, self.installed), plan.origins)
+        body = script.tidy_imports(body, self.installed, plan.origins)
+        text, origins = script.write(body, plan.origins)
         notes = [*substitutes.notes, *([] if has_backward else [ADDED_BACKWARD])]
         place = describe(self.target.sighting.span, "")
         title = f"The slice for `{bare.name}` at {place}."
