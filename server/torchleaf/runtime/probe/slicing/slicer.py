@@ -20,6 +20,7 @@ from torchleaf.runtime.probe.slicing.entries import call_of, entries_for, owner_
 from torchleaf.runtime.probe.slicing.linking import Linker
 from torchleaf.runtime.probe.slicing.rewriting import Plan, Rewriter
 from torchleaf.runtime.probe.slicing.selection import Selection
+from torchleaf.runtime.probe.slicing.settings import drop_unread
 from torchleaf.runtime.probe.slicing.substitutes import Input, Substitutes, quote
 from torchleaf.runtime.probe.slicing.target import Target
 from torchleaf.runtime.probe.tracing.absences import Absences
@@ -181,7 +182,7 @@ class _Slicer:
                 substitutes.note(self.where(source, node), f"{quote(node)} is left out")
         if unused := sorted(substitutes.unused_inputs):
             raise ProbeError(f"the input `{unused[0]}` names nothing that this slice replaces")
-        body = script.tidy_imports(body, self.installed, plan.origins)
+        body = script.tidy_imports(drop_unread(body), self.installed, plan.origins)
         text, origins = script.write(body, plan.origins)
         notes = [*substitutes.notes, *([] if has_backward else [ADDED_BACKWARD])]
         place = describe(self.target.sighting.span, "")

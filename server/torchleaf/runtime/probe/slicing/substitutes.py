@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from torchleaf.analysis.core.values import MODULE, Const, Instance, Unknown, Value
 from torchleaf.runtime.errors import ProbeError
+from torchleaf.runtime.probe.slicing.reading import is_container
 from torchleaf.runtime.probe.tracing.absences import Absences
 from torchleaf.runtime.probe.tracing.uses import BATCH, SIZE, Role
 
@@ -47,7 +48,14 @@ def parse_input(text: str) -> tuple[str, Input]:
 
 
 def quote(node: ast.AST) -> str:
-    text = node.arg if isinstance(node, ast.arg) else ast.unparse(node).partition("\n")[0]
+    """Without the entries of settings, which the slice does not read if this is left out."""
+    text = node.arg if isinstance(node, ast.arg) else ast.unparse(node)
+    for part in ast.walk(node):
+        if isinstance(part, ast.Dict) and part.keys:
+            text = text.replace(ast.unparse(part), "{...}")
+        elif isinstance(part, ast.Call) and part.keywords and is_container(part):
+            text = text.replace(ast.unparse(part), f"{ast.unparse(part.func)}(...)")
+    text = text.partition("\n")[0]
     return f"`{text if len(text) <= _LONGEST_QUOTE else text[: _LONGEST_QUOTE - 3] + '...'}`"
 
 
