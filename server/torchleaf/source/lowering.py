@@ -147,7 +147,7 @@ class Lowering:
         """The first and the next token of `*a` in `[*a for a in b]`, and in `b[*a]`."""
         subject = self._word(opener - 1)
         is_keyword = subject in ("case", "match") and self._word(opener - 2) == "\n"
-        has_subject = subject in (")", "]") or (self._is_name(opener - 1) and not is_keyword)
+        has_subject = subject[-1] in ")]}" or (self._is_name(opener - 1) and not is_keyword)
         is_subscript = has_subject and self._word(opener) == "["
         start, closer = opener + 1, self._closers[opener]
         for index in [*self._level(start, closer), closer]:
