@@ -6,7 +6,7 @@ import pytest_asyncio
 from tests.lsp.editor import Editor
 
 _NOTEBOOKS = {"synchronization": {}}
-_CAPABILITIES = {
+CAPABILITIES = {
     # As VS Code: it pulls, watches files, is asked for settings and resolves actions.
     "rich": {
         "general": {"positionEncodings": ["utf-16"]},
@@ -14,7 +14,11 @@ _CAPABILITIES = {
         "textDocument": {
             "diagnostic": {},
             "hover": {"contentFormat": ["markdown", "plaintext"]},
-            "codeAction": {"dataSupport": True, "resolveSupport": {"properties": ["edit"]}},
+            "codeAction": {
+                "dataSupport": True,
+                "disabledSupport": True,
+                "resolveSupport": {"properties": ["edit"]},
+            },
         },
         "workspace": {
             "configuration": True,
@@ -51,7 +55,7 @@ def kind(request):
 @pytest_asyncio.fixture(loop_scope="session")
 async def editor(running, kind):
     if kind not in running:
-        running[kind] = await Editor().start(_CAPABILITIES[kind])
+        running[kind] = await Editor().start(CAPABILITIES[kind])
     editor = running[kind]
     yield editor
     for uri in [uri for uri in editor.texts if not uri.startswith("cell:")]:

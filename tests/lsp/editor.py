@@ -49,6 +49,8 @@ class Editor(LanguageClient):
         self.texts = {}
         self.versions = {}
         self.published = []
+        self.closed = {}
+        """What was pushed for files that are not open. Pulled diagnostics do not replace it."""
         self.registered = {}
         self.hint_refreshes = 0
         self.settings = None
@@ -103,7 +105,12 @@ class Editor(LanguageClient):
 
     def _published(self, params):
         self.published.append(params)
-        if params.version in (None, self.versions.get(params.uri)):
+        if params.version is None:
+            self.closed[params.uri] = list(params.diagnostics)
+        else:
+            self.closed.pop(params.uri, None)
+        is_pulled = self.pulls and params.uri in self.texts
+        if not is_pulled and params.version in (None, self.versions.get(params.uri)):
             self.diagnostics[params.uri] = list(params.diagnostics)
 
     def _hints_refreshed(self, _):
@@ -159,6 +166,9 @@ class Editor(LanguageClient):
 
     def close(self, uri):
         del self.texts[uri]
+        self._unpulled.discard(uri)
+        if self.pulls:
+            self.diagnostics.pop(uri, None)
         self.text_document_did_close(
             types.DidCloseTextDocumentParams(types.TextDocumentIdentifier(uri))
         )

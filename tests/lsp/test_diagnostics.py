@@ -1,5 +1,7 @@
 """Diagnostics as the user types."""
 
+import time
+
 import pytest
 from lsprotocol import types
 
@@ -54,8 +56,25 @@ async def test_a_hint_has_hint_severity(editor, tmp_path):
 async def test_a_half_typed_line_leaves_the_rest(editor, tmp_path):
     uri = editor.open(tmp_path / "a.py", BUG)
     editor.replace(uri, "\nw =", "\ny = torch.ones(3, \nw =")
-    [found] = await editor.shown(uri)
-    assert (found.code, found.range.start.line) == ("non-leaf-grad", 3)
+    [found] = [one for one in await editor.shown(uri) if one.code == "non-leaf-grad"]
+    assert found.range.start.line == 3
+
+
+@pytest.mark.parametrize(
+    ("kind", "typed"),
+    [("rich", "y = (1 +"), ("plain", "y = " + "[" * 400 + "]" * 400)],
+    ids=["half-typed", "past a limit"],
+)
+async def test_unchecked_code_is_shown_once_typing_has_settled(editor, tmp_path, typed):
+    uri = editor.open(tmp_path / "a.py", CLEAN)
+    await editor.cleared(uri)
+    start = time.monotonic()
+    editor.rewrite(uri, CLEAN + typed)
+    await editor.shown(uri, "unchecked-code")
+    assert time.monotonic() - start > 1.9
+    editor.log_messages.clear()
+    editor.rewrite(uri, CLEAN)
+    assert await editor.shown(uri) == []
 
 
 @pytest.mark.parametrize("uri", ["untitled:Untitled-1", "file://", "remote://host/a%20b.py"])
@@ -94,10 +113,11 @@ async def test_several_changes_in_one_message_apply_in_order(editor, tmp_path):
     assert editor.text_at(uri, found.range).endswith("True) * 2")
 
 
-async def test_a_file_past_a_limit_is_logged_once(editor, tmp_path):
+async def test_a_file_past_a_limit_is_reported_and_logged_once(editor, tmp_path):
     uri = editor.open(tmp_path / "deep.py", BUG + "x = " + "[" * 400 + "]" * 400 + "\n")
-    assert await editor.shown(uri) == []
+    assert "200" in (await editor.shown(uri, "unchecked-code"))[0].message
     editor.splice(uri, 0, 0, "\n")
+    assert [one.code for one in await editor.shown(uri)] == ["unchecked-code"]
     assert await editor.hover(uri, "w =") is None
     editor.rewrite(uri, BUG)
     await editor.shown(uri, "non-leaf-grad")

@@ -22,13 +22,14 @@ ANYWHERE = {"textDocument": {"uri": "a"}, "range": {"start": START, "end": START
 # A text with "# crash" cannot be analysed. These wait for the text's file to appear:
 # "# hold" in its analysis, which cannot be interrupted, and "# spin" in one that can;
 # "# slow types" in its analysis once jedi has answered; "# slow fixes" in the check of a fix.
+# Those that can be interrupted also wait while there is a file with ".forever" after that name.
 RIGGED = f"""
 import os, time
 from torchleaf.lsp import analyst
 from torchleaf.views import actions
 
 def spin(source, resolver):
-    while not os.path.exists(source.path):
+    while not os.path.exists(source.path) or os.path.exists(source.path + ".forever"):
         open(source.path + ".spinning", "w").close()
         resolver.interrupt()
         time.sleep(0.01)
@@ -129,6 +130,41 @@ async def test_jedis_process_is_replaced_when_it_dies(editor, tmp_path):
     editor.replace(uri, "batch", "other")
     await editor.shown(uri, "discarded-move")
     assert child not in children_of(editor.process_id)
+
+
+async def test_jedi_starts_though_the_working_folder_was_deleted(tmp_path):
+    (tmp_path / "gone").mkdir()
+    leave = f"import os; os.chdir({str(tmp_path / 'gone')!r}); {SERVE}"
+    editor = await Editor().start({}, leave)
+    try:
+        (tmp_path / "gone").rmdir()
+        editor.configure(python=install_trainer(tmp_path / "env"))
+        await editor.shown(editor.open(tmp_path / "a.py", NEEDS_JEDI), "discarded-move")
+        assert not editor.messages and not editor.log_messages
+    finally:
+        await editor.quit()
+
+
+async def test_jedi_is_tried_again_after_dying_twice(tmp_path):
+    dying = f"""
+import os, sys
+from torchleaf.children import Child
+from torchleaf.project.inference import process
+def start(real=process._start):
+    is_mended = os.path.exists({str(tmp_path / "mended")!r})
+    return real() if is_mended else Child([sys.executable, "-S", "-c", ""])
+process._start = start
+{SERVE}"""
+    editor = await Editor().start({}, dying)
+    try:
+        editor.configure(python=install_trainer(tmp_path))
+        uri = editor.open(tmp_path / "a.py", NEEDS_JEDI)
+        await editor.until(lambda: editor.messages)
+        assert "jedi's process" in editor.messages[0].message
+        (tmp_path / "mended").touch()
+        await editor.shown(uri, "discarded-move")
+    finally:
+        await editor.quit()
 
 
 @pytest.mark.parametrize("kind", ["plain"])

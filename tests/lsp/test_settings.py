@@ -3,7 +3,7 @@
 import pytest
 from lsprotocol import types
 
-from tests.lsp.editor import BUG, Editor
+from tests.lsp.editor import BUG, NEEDS_JEDI, Editor, install_trainer
 
 pytestmark = pytest.mark.asyncio(loop_scope="session")
 
@@ -54,12 +54,63 @@ async def test_a_broken_file_gives_one_message_and_the_editor_still_counts(edito
     assert "torchleaf.toml: unknown rule 'lost_leaf'; did you mean" in await complaint(editor)
 
 
+async def fixes_on_save(editor, uri):
+    return [one for one in await editor.actions(uri, only=["source.fixAll"]) if one.edit]
+
+
+async def test_a_misspelt_rule_leaves_the_others_and_is_shown_while_it_lasts(editor, tmp_path):
+    path = tmp_path / "pyproject.toml"
+    path.write_text('[tool.torchleaf]\nignore = ["non-leaf-grad", "legacy_variable"]\n')
+    uri = editor.open(tmp_path / "a.py", BUG)
+    assert await editor.shown(uri) == []
+    [fault] = await editor.shown(path.as_uri(), "settings")
+    assert fault.range == types.Range(types.Position(1, 28), types.Position(1, 43))
+    assert fault.message in await complaint(editor)
+    editor.close(uri)
+    path.write_text(path.read_text().replace("_", "-"))
+    editor.changed_on_disk(path)
+    await editor.cleared(path.as_uri())
+
+
+@pytest.mark.parametrize(
+    "text", ['ignore = ["non_leaf_grad"]', 'ignore = ["non-leaf-grad"', "ignor = []", "select = []"]
+)
+async def test_nothing_is_fixed_on_save_while_the_settings_are_broken(editor, kind, tmp_path, text):
+    (path := tmp_path / "torchleaf.toml").write_text(text)
+    uri = editor.open(tmp_path / "a.py", BUG)
+    await editor.shown(uri, "non-leaf-grad")
+    await editor.shown(path.as_uri(), "settings")
+    problem = (await complaint(editor)).removeprefix("torchleaf: ")
+    refusals = await editor.actions(uri, only=["source.fixAll"])
+    assert [(one.edit, problem in one.disabled.reason) for one in refusals] == (
+        [(None, True)] if kind == "rich" else []
+    )
+    kinds = {getattr(one, "kind", None) for one in await editor.actions(uri, "randn")}
+    assert "quickfix" in kinds and "source.fixAll.torchleaf" not in kinds
+    path.write_text("")
+    editor.changed_on_disk(path)
+    assert await fixes_on_save(editor, uri)
+
+
+async def test_a_misspelt_rule_in_the_editor_leaves_its_other_settings(editor, tmp_path):
+    python = install_trainer(tmp_path / "elsewhere")
+    editor.configure(python=python, ignore=["lost_leaf"])
+    uri = editor.open(tmp_path / "a.py", NEEDS_JEDI + BUG)
+    [fault, *_] = await editor.shown(uri, "settings", "discarded-move", "non-leaf-grad")
+    assert fault.message in await complaint(editor)
+    assert not await fixes_on_save(editor, uri)
+    editor.configure(python=python)
+    await editor.shown(uri, "discarded-move", "non-leaf-grad")
+    assert await fixes_on_save(editor, uri)
+
+
 @pytest.mark.parametrize("kind", ["plain"])
 @pytest.mark.parametrize(
     ("settings", "expected"),
     [
         ({"ignore": "lost-leaf"}, "editor settings: 'ignore' must be a list"),
         ({"inlayHints": "al"}, "did you mean 'all'?"),
+        ({"diagnosticMode": "Workspace"}, "did you mean 'workspace'?"),
         ({"hover": "no"}, "'hover' must be true or false"),
         ({"python": "/no/such/python"}, "/no/such/python"),
     ],
@@ -67,8 +118,11 @@ async def test_a_broken_file_gives_one_message_and_the_editor_still_counts(edito
 async def test_broken_editor_settings_give_one_message(editor, tmp_path, settings, expected):
     for name in ("a.py", "b.py"):
         editor.configure(**settings)
-        await editor.shown(editor.open(tmp_path / name, BUG), "non-leaf-grad")
-    assert expected in await complaint(editor)
+        uri = editor.open(tmp_path / name, BUG)
+        [fault, _] = await editor.shown(uri, "settings", "non-leaf-grad")
+    assert expected in fault.message and expected in await complaint(editor)
+    editor.configure()
+    await editor.shown(uri, "non-leaf-grad")
 
 
 async def test_initialization_options_lie_under_later_settings(tmp_path):

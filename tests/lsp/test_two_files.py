@@ -1,8 +1,10 @@
 """Findings that span files, and files that depend on others."""
 
 import pytest
+from lsprotocol import types
 
 from tests.lsp.editor import NEEDS_JEDI, install_trainer
+from tests.project.trees import write
 
 pytestmark = pytest.mark.asyncio(loop_scope="session")
 
@@ -27,21 +29,61 @@ def related(found):
     return {one.location.uri for one in found.related_information}
 
 
-async def test_a_finding_moves_to_its_cause_while_that_is_open(editor, tmp_path):
+async def test_a_finding_stays_at_its_cause_whether_that_is_open_or_not(editor, tmp_path):
     (tmp_path / "maker.py").write_text(MAKER)
+    maker = (tmp_path / "maker.py").as_uri()
     users = [editor.open(tmp_path / name, USER) for name in ("one.py", "two.py")]
-    for user in users:
-        [found] = await editor.shown(user, "non-leaf-grad")
-        assert (tmp_path / "maker.py").as_uri() in related(found)
+    await editor.until(lambda: any(related(f) >= {*users} for f in editor.closed.get(maker, ())))
+    [before] = editor.diagnostics[maker]
+    assert [await editor.shown(user) for user in users] == [[], []]
 
-    maker = editor.open(tmp_path / "maker.py", MAKER)
-    for user in users:
-        await editor.cleared(user)
-    [found] = await editor.shown(maker, "non-leaf-grad")
-    assert related(found) >= set(users)
+    [found] = await editor.shown(editor.open(maker, MAKER), "non-leaf-grad")
+    assert found.range == before.range and related(found) >= set(users)
+    assert not editor.closed.get(maker)
 
     editor.close(maker)
-    await editor.shown(users[0], "non-leaf-grad")
+    await editor.until(lambda: editor.closed.get(maker) == [before])
+    assert editor.pulls or all(one.diagnostics for one in editor.published if one.uri == maker)
+    for user in users:
+        editor.close(user)
+    await editor.cleared(maker)
+
+
+@pytest.mark.parametrize("kind", ["plain"])
+async def test_the_settings_at_the_cause_apply(editor, tmp_path):
+    write(tmp_path, {"lib/maker.py": MAKER, "lib/torchleaf.toml": 'exclude = ["maker.py"]'})
+    user = editor.open(tmp_path / "user.py", USER.replace("maker", "lib.maker"))
+    await editor.shown(user, "non-leaf-grad")
+    maker = editor.open(tmp_path / "lib/maker.py", MAKER)
+    await editor.shown(maker, "lost-leaf")
+    assert editor.rules(user) == ["non-leaf-grad"]
+    write(tmp_path, {"lib/torchleaf.toml": 'severity = { non-leaf-grad = "error" }'})
+    editor.changed_on_disk(tmp_path / "lib/torchleaf.toml")
+    await editor.cleared(user)
+    [found] = await editor.shown(maker, "non-leaf-grad")
+    assert found.severity == types.DiagnosticSeverity.Error
+
+
+async def test_a_link_follows_the_unsaved_edits_of_its_target(editor, tmp_path):
+    write(tmp_path, {"exp/real.py": GOOD_MAKER})
+    (tmp_path / "maker.py").symlink_to("exp/real.py")
+    user = editor.open(tmp_path / "user.py", USER)
+    real = editor.open(tmp_path / "exp/real.py", GOOD_MAKER)
+    assert await editor.shown(user) == []
+    editor.rewrite(real, MAKER)
+    await editor.shown(real, "non-leaf-grad")
+
+
+@pytest.mark.parametrize("kind", ["plain"])
+async def test_a_document_follows_its_linked_folder(editor, tmp_path):
+    write(tmp_path, {"v1/maker.py": GOOD_MAKER, "v2/maker.py": MAKER})
+    (link := tmp_path / "current").symlink_to("v1")
+    user = editor.open(link / "user.py", USER)
+    assert "is a leaf" in (await editor.hover(user, "w =")).contents.value
+    link.unlink()
+    link.symlink_to("v2")
+    editor.tell("textDocument/didSave", {"textDocument": {"uri": user}})
+    assert "is not a leaf" in (await editor.hover(user, "w =")).contents.value
 
 
 async def test_an_unsaved_buffer_counts_and_refreshes_its_dependents(editor, tmp_path):
@@ -83,11 +125,11 @@ async def test_a_file_that_is_written_or_deleted_refreshes(editor, tmp_path):
     hints = editor.hint_refreshes
     maker.write_text(MAKER)
     editor.changed_on_disk(maker)
-    await editor.shown(user, "non-leaf-grad")
+    await editor.shown(maker.as_uri(), "non-leaf-grad")
     await editor.until(lambda: editor.hint_refreshes > hints)
     maker.unlink()
     editor.changed_on_disk(maker)
-    await editor.cleared(user)
+    await editor.cleared(maker.as_uri())
 
 
 @pytest.mark.parametrize("kind", ["plain"])
@@ -99,7 +141,7 @@ async def test_a_change_on_disk_reaches_a_document_that_was_used_long_ago(editor
         await editor.shown(editor.open(tmp_path / f"other{number}.py", MAKER))
     (tmp_path / "maker.py").write_text(MAKER)
     editor.tell("textDocument/didSave", {"textDocument": {"uri": user}})
-    await editor.shown(user, "non-leaf-grad")
+    await editor.shown((tmp_path / "maker.py").as_uri(), "non-leaf-grad")
 
 
 @pytest.mark.parametrize("kind", ["plain"])

@@ -1,26 +1,32 @@
-"""What is known of the open documents. Its methods are for the worker thread, except `stop`."""
+"""Analyses the files, and knows what makes that stale. It is for the worker, except `stop`."""
 
 from __future__ import annotations
 
+import os
 import sys
 import traceback
 from collections.abc import Callable, Hashable, Iterable, Iterator, Set
 from contextlib import contextmanager
-from dataclasses import dataclass, field
-from itertools import accumulate, chain
-from typing import Any, TypeVar, cast
+from functools import partial
+from itertools import accumulate
+from typing import TypeVar, cast
 
 from torchleaf.analysis.results import Finding, detached
 from torchleaf.check.merging import claims
-from torchleaf.check.report import Report, Summary, examine
+from torchleaf.check.report import Report, Summary, configured, examine, unchecked_code
+from torchleaf.check.unchecked import UNCHECKED
+from torchleaf.lsp.carrying import carried
+from torchleaf.lsp.closed import ClosedFiles
 from torchleaf.lsp.collector import Collector
+from torchleaf.lsp.entries import Entries, Entry
+from torchleaf.lsp.folders import Folders
 from torchleaf.lsp.preferences import Preferences
-from torchleaf.lsp.snapshot import Snapshot
+from torchleaf.lsp.snapshot import Part, Snapshot
 from torchleaf.lsp.worker import Postponed, Superseded
-from torchleaf.project.disk import canonical
-from torchleaf.project.environments.choice import BadPython
-from torchleaf.project.resolver import ProjectResolver
-from torchleaf.project.settings import Settings
+from torchleaf.project.discovery import is_excluded
+from torchleaf.project.disk import real_path, upwards
+from torchleaf.project.imports import is_site_packages
+from torchleaf.project.settings import Fault, Settings
 from torchleaf.project.workspace import Workspace
 from torchleaf.source.errors import SourceError
 from torchleaf.source.text import Source, Span
@@ -32,28 +38,6 @@ T = TypeVar("T")
 _KEPT_REPORTS = 4
 _KEPT_BLOCKS = 200_000
 """For all of them but the one used last: about 20 MB."""
-
-
-@dataclass
-class _Entry:
-    snapshot: Snapshot
-    key: str
-    """Its canonical path."""
-    is_stale: bool = True
-    has_failed: bool = False
-    was_abandoned: bool = False
-    lacks_types: bool = False
-    """Otherwise an answer from jedi is one that hover asked for, and changes no analysis."""
-    report: Report | None = None
-    """A stale entry keeps it if all that it lacks is a type that jedi has found since."""
-    blocks: int = 0
-    """The memory that its report took to make."""
-    settings: Settings | None = None
-    summary: Summary = field(default_factory=Summary)
-    touches: frozenset[str] = frozenset()
-    """The canonical paths of the other files in which its summary has a place."""
-    derived: dict[Hashable, Any] = field(default_factory=dict)
-    logged: set[object] = field(default_factory=set)
 
 
 class Analyst:
@@ -69,238 +53,332 @@ class Analyst:
         log: Callable[[str], None],
         give_way: Callable[[str | None], None],
     ) -> None:
-        self.workspace = Workspace(on_answer=on_answer, interrupt=lambda: give_way(self._awaited))
+        self.workspace = Workspace(
+            on_answer=on_answer, on_failure=complain, interrupt=lambda: give_way(self._awaited)
+        )
         self.collector = Collector()
-        self.preferences = Preferences(complain)
+        self.preferences = Preferences(complain, self._fault_changed)
+        self.entries = Entries()
+        self.closed = ClosedFiles(self.entries, self.workspace)
+        self.folders = Folders()
+        self.encoding = "utf-16"
         self.knock_ons = 0
         """Counts the changes that may alter what is shown of a text that was not itself edited."""
-        self._complain = complain
         self._log = log
-        self._entries: dict[str, _Entry] = {}
+        self._logged: set[object] = set()
         self._used: dict[str, None] = {}
         """The documents that were edited or asked about, the latest last."""
         self._awaited: str | None = None
         """The document being analysed, if it has no report to answer from meanwhile."""
-        self._changed: dict[str, None] = {}
-        """The documents whose findings may have changed, the most urgent last."""
-        self._bad_pythons: set[str | None] = set()
+        self._borrowed: Entry | None = None
+        """The one closed file that may hold a report."""
 
-    def update(self, snapshot: Snapshot) -> None:
-        entry = self._entries.get(snapshot.uri)
-        if entry is None:
-            entry = self._entries[snapshot.uri] = _Entry(snapshot, canonical(snapshot.source.path))
+    def update(self, snapshot: Snapshot, is_typed: bool = False) -> None:
+        entry = self.entries.open.get(snapshot.uri)
+        key = real_path(snapshot.source.path)
+        if entry is None or entry.key != key:
+            if entry is not None:  # A link on its path was pointed elsewhere.
+                self.close(snapshot.uri)
+            was = self.closed.hand_over(key)
+            entry = was.successor(snapshot) if was else Entry(snapshot, key)
+            self.entries.open[snapshot.uri] = entry
         elif snapshot.is_notebook:
             self.knock_ons += 1
+        if is_typed and entry.unread_before_typing is None:
+            entry.unread_before_typing = {finding.span.text for finding in entry.unread}
         entry.snapshot = snapshot
         self.invalidate(self._set_buffer(snapshot))
         self._outdate(entry)
         self._use(entry)
         self.collector.after_edit()
 
+    def settle(self) -> None:
+        """The user has stopped typing."""
+        for entry in self.entries.open.values():
+            if entry.unread_before_typing is not None and entry.unread:
+                self.entries.mark([entry.key])
+            entry.unread_before_typing = None
+
     def close(self, uri: str) -> None:
-        entry = self._entries.pop(uri)
+        entry = self.entries.open.pop(uri)
         self._drop_report(entry)
         self._used.pop(uri, None)
-        self._changed.pop(uri, None)
+        self.entries.changed.pop(uri, None)
         self.collector.after_close()
-        self._mark_changed(entry.touches)
-        self.invalidate(self.workspace.close_buffer(entry.snapshot.source.path))
-        for twin in self._entries_at({entry.key}):  # The same file under another URI.
+        self.closed.take_in(entry)
+        self.entries.mark([entry.key, real_path(entry.path), *entry.touches])
+        self.invalidate(self.workspace.close_buffer(entry.path))
+        for twin in self.entries.open_at({entry.key}):  # The same file under another URI.
             self.invalidate(self._set_buffer(twin.snapshot))
             self._outdate(twin)
 
-    def invalidate(self, paths: Iterable[str]) -> None:
-        for entry in self._entries_at(set(map(canonical, paths))):
+    def invalidate(self, paths: Set[str]) -> None:
+        keys = self._keys_of(paths)
+        self.closed.outdate(keys)
+        for entry in self.entries.open_at(keys):
             self.knock_ons += 1
             self._outdate(entry)
-        for entry in self._entries.values():
+        for entry in self.entries.open.values():
             # What an abandoned analysis would have read is not on record.
             if entry.was_abandoned:
                 self._drop_report(entry)
+        self._borrow(None)
 
-    def refine(self, paths: Iterable[str]) -> None:
+    def refine(self, paths: Set[str]) -> None:
         """More types are known. Until the next analysis is done, the last one still answers."""
-        for entry in self._entries_at(set(map(canonical, paths))):
+        keys = self._keys_of(paths)
+        self.closed.outdate(keys)
+        for entry in self.entries.open_at(keys):
             if entry.lacks_types:
                 self.knock_ons += 1
                 self._mark_stale(entry)
 
     def reload_settings(self) -> None:
-        entries = self._entries.values()
-        self.preferences.reload([entry.snapshot.source.path for entry in entries])
-        for entry in entries:
-            if self.preferences.for_file(entry.snapshot.source.path) != entry.settings:
-                self._outdate(entry)
-        self._bad_pythons &= {entry.settings.python for entry in entries if entry.settings}
+        entries = self.entries.all()
+        now = self.preferences.reload({folder for entry in entries for folder in entry.settings})
+        keys = {entry.key for entry in entries if not entry.settings.items() <= now.items()}
+        self.closed.outdate(keys)
+        for entry in self.entries.open_at(keys):
+            self._outdate(entry)
+
+    def follow_links(self) -> None:
+        """A document whose path leads to another file by now takes the place of that one."""
+        for entry in list(self.entries.open.values()):
+            if real_path(entry.path) != entry.key:
+                self.update(entry.snapshot)
 
     def poll(self) -> None:
         """Looks for changes on disk that nobody reported."""
         self.invalidate(self.workspace.poll())
+        self.follow_links()
         self.reload_settings()
 
     def stop(self) -> None:
         self.workspace.close()
 
-    def require(self, snapshot: Snapshot) -> None:
-        """Raises Superseded unless the snapshot is its document's latest."""
-        entry = self._entries.get(snapshot.uri)
-        if entry is None or entry.snapshot is not snapshot:
+    def check_closed(self) -> bool:
+        """Analyses one closed file that is due, if there is one."""
+        key = next(iter(self.closed.due), None)
+        if key is None:
+            return False
+        path, unread = self.closed.paths[key], ""
+        try:
+            source = self.workspace.source(path).edited(())
+        except SourceError as error:
+            source, unread = Source(path, ""), str(error) if os.path.exists(path) else ""
+        uri, was = self.folders.uri_of(path), self.entries.closed.get(key)
+        snapshot = Snapshot(uri, source, (Part(uri, 0),), self.encoding)
+        entry = self.entries.closed[key] = was.successor(snapshot) if was else Entry(snapshot, key)
+        self._analyse(entry)
+        if unread:
+            message = f"this file was not checked: {unread}"
+            finding = Finding(UNCHECKED, "warning", message, Span(source, 0, 0))
+            entry.summary = Summary(self._configured(entry, [finding]))
+        self._borrow(None)
+        self.collector.after_edit()
+        self.closed.finish(key)
+        return True
+
+    def require(self, snapshot: Snapshot) -> Entry:
+        """Raises Superseded unless the snapshot is its file's latest."""
+        if (entry := self.entries.of(snapshot)) is None:
             raise Superseded
+        return entry
 
     def report(self, snapshot: Snapshot) -> Report | None:
-        """None if the document cannot be analysed. Raises Superseded."""
-        self.require(snapshot)
-        entry = self._entries[snapshot.uri]
-        self._use(entry)
+        """For an open document, or a closed file that `findings` gave. Raises Superseded.
+
+        None if it cannot be analysed.
+        """
+        entry = self.require(snapshot)
+        if self._is_open(entry):
+            self._use(entry)
+        elif entry.is_stale:  # Its text may be an old one.
+            return None
         if entry.report is None and (entry.is_stale or not entry.has_failed):
             self._analyse(entry)
         return entry.report
 
     def derived(self, snapshot: Snapshot, key: Hashable, make: Callable[[], T]) -> T:
-        """Keeps something that was worked out from a document's report, as long as the report."""
-        derived = self._entries[snapshot.uri].derived
+        """Keeps something that was worked out from a file's report, as long as the report."""
+        derived = self.require(snapshot).derived
         if key not in derived:
             derived[key] = make()
         return cast(T, derived[key])
 
     def findings(self, snapshot: Snapshot) -> list[tuple[Snapshot, Finding]]:
-        """Those that may have a place in a document, each with the document that showed it.
+        """Those that may have a place in a document, each with the file that showed it.
 
-        The document's own come first. Other documents that had nothing to say of it are not
-        waited for: if they now have, `take_changed` gives it again. Raises Superseded.
+        The document's own come first. Closed files, and documents that had nothing to say of it,
+        are not waited for: if they have news, `take_changed` gives it again. Raises Superseded.
         """
-        self.require(snapshot)
-        own = self._entries[snapshot.uri]
-        entries = [own, *(entry for entry in self._entries.values() if own.key in entry.touches)]
-        for entry in entries:
-            if entry.is_stale:
+        own = self.require(snapshot)
+        others = [entry for entry in self.entries.touching(own.key) if entry is not own]
+        for entry in (own, *others):
+            if entry.is_stale and self._is_open(entry):
                 self._analyse(entry)
-        return claims({entry.snapshot: entry.summary for entry in entries})
+        summaries = {one.snapshot: carried(one.summary, own.key, snapshot.source) for one in others}
+        return claims({snapshot: own.shown, **summaries})
 
     @property
     def has_changed(self) -> bool:
-        return bool(self._changed)
+        return bool(self.entries.changed or self.entries.changed_files)
+
+    @property
+    def is_busy(self) -> bool:
+        """Whether more diagnostics may come without another change."""
+        return self.has_changed or self.workspace.awaits_types
 
     def take_changed(self) -> Snapshot | None:
         """A document whose findings may differ from when it was last taken. They are up to date."""
-        if not self._changed:
+        if not self.entries.changed:
             return None
-        snapshot = self._entries[next(reversed(self._changed))].snapshot
+        snapshot = self.entries.open[next(reversed(self.entries.changed))].snapshot
         self.findings(snapshot)
-        del self._changed[snapshot.uri]
+        del self.entries.changed[snapshot.uri]
         return snapshot
 
     def home(self, span: Span, origin: Snapshot) -> Snapshot | None:
-        """The open document that holds a span from the analysis of `origin`."""
-        snapshots = chain([origin], (entry.snapshot for entry in self._entries.values()))
-        return next(
-            (snapshot for snapshot in snapshots if _is_same(snapshot.source, span.source)), None
-        )
+        """The open document that holds a span from the analysis of `origin`, if there is one."""
+        source = span.source
+        same = [
+            one for one in self.entries.open.values() if one.snapshot.source.text == source.text
+        ]
+        found = [entry for entry in same if entry.path == source.path] or [
+            entry for entry in same if entry.key == real_path(source.path)
+        ]
+        snapshots = [entry.snapshot for entry in found]
+        return origin if origin in snapshots else next(iter(snapshots), None)
 
     @contextmanager
-    def contained(self, snapshot: Snapshot) -> Iterator[None]:
-        """Logs an error in work on a document, the first time that it happens, and goes on."""
+    def contained(self, subject: Snapshot | str) -> Iterator[None]:
+        """Logs an error in work on a document or a path, the first time, and goes on."""
         try:
             yield
         except Superseded:
             raise
         except Exception as error:
             last = traceback.extract_tb(error.__traceback__)[-1]
-            cause = (type(error), last.filename, last.lineno)
-            entry = self._entries.get(snapshot.uri)
-            if entry is not None and cause not in entry.logged:
-                entry.logged.add(cause)
-                self._log(f"{snapshot.source.path}: {describe_error(error)}")
+            path = subject if isinstance(subject, str) else subject.source.path
+            if (cause := (path, type(error), last.filename, last.lineno)) not in self._logged:
+                self._logged.add(cause)
+                self._log(f"{path}: {describe_error(error)}")
 
-    def _analyse(self, entry: _Entry) -> None:
+    def _analyse(self, entry: Entry) -> None:
         self.collector.before_work()
-        self._awaited = None if entry.report else entry.snapshot.uri
+        is_open = self._is_open(entry)
+        self._awaited = entry.snapshot.uri if is_open and not entry.report else None
         report, summary, before = None, Summary(), sys.getallocatedblocks()
         own, touches = entry.snapshot.source, set[str]()
 
         def copy_of(source: Source) -> Source:
             if _is_same(source, own):
                 return own
-            touches.add(canonical(source.path))
+            touches.add(real_path(source.path))
             return source.edited(())
 
         try:
             with self.contained(entry.snapshot):
-                report = self._examine(entry)
-                summary = detached(report.summary, copy_of)
+                entry.settings = {}
+                source = self.workspace.parseable(own)
+                settings = self._settings(entry, os.path.dirname(own.path))
+                summary = Summary(unchecked_code(source, settings))
+                report = self._examine(entry, source, settings)
+                findings = [*self._configured(entry, report.findings), *summary.findings]
+                summary = report.summary._replace(findings=findings)
         except (Postponed, Superseded):
             entry.is_stale = entry.was_abandoned = True
-            self._changed.setdefault(entry.snapshot.uri)
+            if is_open:
+                self.entries.changed.setdefault(entry.snapshot.uri)
+            else:
+                self.closed.outdate([entry.key])
             raise
         finally:
             self._awaited = None
-        self._mark_changed(entry.touches | touches)
-        entry.touches = frozenset(touches)
+        summary = detached(summary, copy_of)
+        self.entries.mark([*entry.touches, *touches, *([] if is_open else [entry.key])])
+        entry.touches = frozenset(touches - {entry.key})
         entry.is_stale, entry.has_failed, entry.was_abandoned = False, report is None, False
         blocks = max(0, sys.getallocatedblocks() - before)
         self._drop_report(entry)
         entry.report, entry.summary, entry.blocks = report, summary, blocks
-        self._keep_few(entry)
+        if is_open:
+            self._keep_few(entry)
+        else:
+            self._borrow(entry)
 
-    def _examine(self, entry: _Entry) -> Report:
-        own = entry.snapshot.source
-        source = self.workspace.source(own.path)
-        if not _is_same(source, own):  # The file is also open under another URI.
-            source = own.edited(())
-        entry.settings = settings = self.preferences.for_file(source.path)
-        resolver = self._resolver(source, settings.python)
-        report = examine(source, settings, resolver, observe=True, visible=self._is_open)
+    def _examine(self, entry: Entry, source: Source, settings: Settings) -> Report:
+        def can_hold_findings(path: str) -> bool:
+            """It must not depend on which files are open, or findings would move."""
+            is_installed = any(map(is_site_packages, upwards(path)))
+            return not (is_installed or is_excluded(path, partial(self._settings, entry)))
+
+        resolver = self.workspace.resolver(source, settings.python)
+        observe = self._is_open(entry)
+        report = examine(source, settings, resolver, observe=observe, visible=can_hold_findings)
         entry.lacks_types = "pending" in resolver.unanswered
         return report
 
-    def _use(self, entry: _Entry) -> None:
+    def _settings(self, entry: Entry, folder: str) -> Settings:
+        settings = entry.settings[folder] = self.preferences.for_folder(folder)
+        return settings
+
+    def _configured(self, entry: Entry, findings: Iterable[Finding]) -> list[Finding]:
+        """The settings of the file that a finding lies in have the last word."""
+        return [
+            configured(finding, settings)
+            for finding in findings
+            for settings in [self._settings(entry, os.path.dirname(finding.span.source.path))]
+            if settings.enabled(finding.rule)
+        ]
+
+    def _fault_changed(self, fault: Fault) -> None:
+        documents = (entry.key for entry in self.entries.open.values())
+        self.entries.mark([fault.path] if fault.path else documents)
+
+    def _is_open(self, entry: Entry) -> bool:
+        return self.entries.open.get(entry.snapshot.uri) is entry
+
+    def _keys_of(self, paths: Set[str]) -> set[str]:
+        closed = {self.closed.keys[path] for path in paths if path in self.closed.keys}
+        return closed | {entry.key for entry in self.entries.open.values() if entry.path in paths}
+
+    def _use(self, entry: Entry) -> None:
         self._used.pop(entry.snapshot.uri, None)
         self._used[entry.snapshot.uri] = None
 
-    def _keep_few(self, latest: _Entry) -> None:
+    def _keep_few(self, latest: Entry) -> None:
         """Refreshing other documents' findings never costs the one in use its report."""
+        documents = self.entries.open
         used = list(reversed(self._used))[:_KEPT_REPORTS]
-        totals = accumulate((self._entries[uri].blocks for uri in used[1:]), initial=0)
+        totals = accumulate((documents[uri].blocks for uri in used[1:]), initial=0)
         kept = {uri for uri, total in zip(used, totals, strict=False) if total <= _KEPT_BLOCKS}
         kept.add(latest.snapshot.uri)
-        others = [entry for uri, entry in self._entries.items() if uri not in kept]
+        others = [entry for uri, entry in documents.items() if uri not in kept]
         for entry in others:
             self._drop_report(entry)
         self.workspace.shelve({entry.key for entry in others})
+
+    def _borrow(self, entry: Entry | None) -> None:
+        if self._borrowed and self._borrowed is not entry:
+            self._drop_report(self._borrowed)
+        self._borrowed = entry
 
     def _set_buffer(self, snapshot: Snapshot) -> set[str]:
         """Only a copy is ever parsed, so that the workspace can let go of the tree."""
         return self.workspace.set_buffer(snapshot.source.edited(()))
 
-    def _resolver(self, source: Source, python: str | None) -> ProjectResolver:
-        try:
-            return self.workspace.resolver(source, python)
-        except BadPython as error:
-            if python not in self._bad_pythons:
-                self._bad_pythons.add(python)
-                self._complain(str(error))
-            return self.workspace.resolver(source)
-
-    def _is_open(self, path: str) -> bool:
-        return bool(self._entries_at({canonical(path)}))
-
-    def _entries_at(self, keys: Set[str]) -> list[_Entry]:
-        return [entry for entry in self._entries.values() if entry.key in keys]
-
-    def _mark_changed(self, keys: Set[str]) -> None:
-        self._changed.update(dict.fromkeys(entry.snapshot.uri for entry in self._entries_at(keys)))
-
-    def _drop_report(self, entry: _Entry) -> None:
+    def _drop_report(self, entry: Entry) -> None:
         self.collector.after_drop(entry.blocks)
         entry.report, entry.blocks = None, 0
         entry.derived.clear()
 
-    def _mark_stale(self, entry: _Entry) -> None:
+    def _mark_stale(self, entry: Entry) -> None:
         entry.is_stale = True
-        self._changed.pop(entry.snapshot.uri, None)
-        self._changed[entry.snapshot.uri] = None
+        self.entries.changed.pop(entry.snapshot.uri, None)
+        self.entries.changed[entry.snapshot.uri] = None
 
-    def _outdate(self, entry: _Entry) -> None:
+    def _outdate(self, entry: Entry) -> None:
         self._mark_stale(entry)
         self._drop_report(entry)
 

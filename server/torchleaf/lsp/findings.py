@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from lsprotocol import types
-from pygls.uris import from_fs_path
 
 from torchleaf.analysis.results import Finding
 from torchleaf.check.merging import merge
 from torchleaf.lsp.analyst import Analyst
+from torchleaf.lsp.faults import atop_document, in_settings_file
 from torchleaf.lsp.snapshot import Snapshot, range_of
-from torchleaf.source.text import Span
+from torchleaf.source.text import Source, Span
 
 Found = tuple[Snapshot, Finding]
-"""With the document whose analysis showed it."""
+"""With the file whose analysis showed it, which may be closed."""
 Diagnostics = dict[str, list[types.Diagnostic]]
 """By the URI of a file or cell."""
 
@@ -32,9 +32,22 @@ def diagnostics_of(analyst: Analyst, snapshot: Snapshot) -> Diagnostics:
     )
     placed = [diagnostic(analyst, *merged) for merged in merge(here)]
     found: Diagnostics = {part.uri: [] for part in snapshot.parts}
+    if snapshot.parts:
+        found[snapshot.location(0, 0).uri] += atop_document(analyst.preferences, snapshot)
     for uri, item in sorted(placed, key=lambda pair: pair[1].range.start):
         found[uri].append(item)
     return found
+
+
+def diagnostics_of_closed(analyst: Analyst, key: str) -> tuple[str, list[types.Diagnostic]]:
+    """For a program or a settings file that is not open, with its URI."""
+    placed = [
+        diagnostic(analyst, *merged) for merged in merge(analyst.entries.findings_in_closed(key))
+    ]
+    faults = (fault for fault in analyst.preferences.faults if fault.path == key)
+    items = [in_settings_file(fault, key, analyst.encoding) for fault in faults]
+    items += sorted((item for _, item in placed), key=lambda item: item.range.start)
+    return placed[0][0] if placed else analyst.folders.uri_of(key), items
 
 
 def diagnostic(
@@ -42,11 +55,11 @@ def diagnostic(
 ) -> tuple[str, types.Diagnostic]:
     """With the URI of the file or cell that it sits in."""
     related = [
-        types.DiagnosticRelatedInformation(location(analyst, origin, span), text)
+        types.DiagnosticRelatedInformation(*_placed(analyst, origin, span, text))
         for span, text in finding.related
     ]
-    home = location(analyst, origin, finding.span)
-    lines = [finding.message, finding.label, *(f"note: {note}" for note in finding.notes)]
+    home, message = _placed(analyst, origin, finding.span, finding.message)
+    lines = [message, finding.label, *(f"note: {note}" for note in finding.notes)]
     return home.uri, types.Diagnostic(
         home.range,
         "\n".join(filter(None, lines)),
@@ -60,4 +73,16 @@ def diagnostic(
 def location(analyst: Analyst, origin: Snapshot, span: Span) -> types.Location:
     if home := analyst.home(span, origin):
         return home.location(span.start, span.end)
-    return types.Location(from_fs_path(span.source.path) or "", range_of(span, origin.encoding))
+    # A closed notebook's cells have no URIs, so its places are at its top.
+    place = Span(Source("", ""), 0, 0) if span.position.cell else span
+    uri = analyst.folders.uri_of(span.source.path)
+    return types.Location(uri, range_of(place, origin.encoding))
+
+
+def _placed(
+    analyst: Analyst, origin: Snapshot, span: Span, text: str
+) -> tuple[types.Location, str]:
+    line, _, cell = span.position
+    if cell and not analyst.home(span, origin):
+        text = f"cell {cell}, line {line}: {text}"
+    return location(analyst, origin, span), text

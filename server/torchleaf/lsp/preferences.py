@@ -3,48 +3,67 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Mapping
+from functools import cache
 
-from torchleaf.project.settings import Settings, SettingsError, SettingsLoader
+from torchleaf.project.environments.choice import BadPython, find_environment
+from torchleaf.project.settings import Fault, Settings, SettingsLoader
 from torchleaf.rules.base.catalogue import all_rules
 
 EDITOR = "editor settings"
 
 
 class Preferences:
-    """Broken settings are left out, and `complain` hears of them once."""
+    """A faulty entry is left out, and those beside it count.
 
-    def __init__(self, complain: Callable[[str], None]) -> None:
+    `complain` hears of each fault once, and `on_change` when one comes or goes.
+    """
+
+    def __init__(self, complain: Callable[[str], None], on_change: Callable[[Fault], None]) -> None:
+        self.faults: dict[Fault, None] = {}
+        """All that have been met, and still last."""
         self._complain = complain
-        self._loader = SettingsLoader(all_rules())
-        self._told: set[str] = set()
+        self._on_change = on_change
+        self._python_faults = cache(_python_faults)
+        self.override({}, os.sep)
 
-    def override(self, overrides: Mapping[str, object], root: str) -> None:
-        try:
-            self._loader = SettingsLoader(all_rules(), overrides, EDITOR, root)
-        except SettingsError as error:
-            self._loader = SettingsLoader(all_rules())
-            self._complain(str(error))
+    def override(
+        self, overrides: Mapping[str, object], root: str, more: Iterable[str] = ()
+    ) -> None:
+        """`more` says what is wrong with the editor's other settings."""
+        self._loader = SettingsLoader(all_rules(), overrides, EDITOR, root, lenient=True)
+        self._more = [Fault(f"{EDITOR}: {text}") for text in more]
 
-    def for_file(self, path: str) -> Settings:
-        settings, problem = self._load(path)
-        if problem is not None and problem not in self._told:
-            self._told.add(problem)
-            self._complain(problem)
-        return settings
+    def for_folder(self, folder: str) -> Settings:
+        for fault in self.faults_at(folder):
+            if fault not in self.faults:
+                self.faults[fault] = None
+                self._complain(fault.text)
+                self._on_change(fault)
+        settings = self._loader.for_folder(folder)
+        return settings._replace(python=None) if self._python_faults(settings.python) else settings
 
-    def reload(self, paths: list[str]) -> None:
-        """Reads the files again. A problem that was mended is news when it comes back."""
+    def faults_at(self, folder: str) -> list[Fault]:
+        settings = self._loader.for_folder(folder)
+        return [*settings.faults, *self._more, *self._python_faults(settings.python)]
+
+    def reload(self, folders: Iterable[str]) -> dict[str, Settings]:
+        """Reads the files again, and gives the settings of these folders."""
         self._loader.clear()
-        if paths:
-            self._told &= {self._load(path)[1] for path in paths}
+        self._python_faults.cache_clear()
+        # Above every project, the editor's settings are all there is.
+        folders = {*folders, os.sep, *(os.path.dirname(f.path) for f in self.faults if f.path)}
+        lasting = {fault for folder in folders for fault in self.faults_at(folder)}
+        for fault in self.faults.keys() - lasting:
+            del self.faults[fault]
+            self._on_change(fault)
+        return {folder: self.for_folder(folder) for folder in folders}
 
-    def _load(self, path: str) -> tuple[Settings, str | None]:
-        try:
-            return self._loader.for_file(path), None
-        except SettingsError as error:
-            # Above every project, the editor's settings are all there is.
-            with suppress(SettingsError):
-                return self._loader.for_folder(os.sep), str(error)
-            return Settings(), str(error)
+
+def _python_faults(python: str | None) -> list[Fault]:
+    try:
+        if python:
+            find_environment(python)
+    except BadPython as error:
+        return [Fault(str(error))]
+    return []

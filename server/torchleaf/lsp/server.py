@@ -19,6 +19,7 @@ from torchleaf.lsp.features import (
     sync,
     tidying,
     watching,
+    workspace,
 )
 from torchleaf.lsp.session import Session
 from torchleaf.rules.base.catalogue import all_rules
@@ -29,6 +30,7 @@ _FEATURES = (
     watching,
     tidying,
     diagnostics,
+    workspace,
     hover,
     hints,
     actions,

@@ -17,14 +17,17 @@ from pygls.lsp.server import LanguageServer
 
 from torchleaf import __version__
 from torchleaf.lsp.analyst import Analyst, describe_error
-from torchleaf.lsp.documents import Documents, path_of
+from torchleaf.lsp.documents import Documents
+from torchleaf.lsp.folders import Folders
 from torchleaf.lsp.probes import Probes
 from torchleaf.lsp.snapshot import Snapshot
 from torchleaf.lsp.worker import Priority, Superseded, Worker
+from torchleaf.project.disk import absolute
 
 T = TypeVar("T")
 _Command = Callable[[types.ExecuteCommandParams], Awaitable[Any]]
 
+_SETTLING_SECONDS = 2.0
 # Jupyter's Markdown cells are wanted too: messages number the cells as the command line does.
 # Each filter names a notebook, since clients built on lsprotocol cannot read one that does not.
 _NOTEBOOKS = types.NotebookDocumentSyncOptions(
@@ -41,6 +44,7 @@ class Display:
 
     hover: bool = True
     inlay_hints: str = "default"
+    diagnostic_mode: str = "openFiles"
 
 
 class Session(LanguageServer):
@@ -58,6 +62,13 @@ class Session(LanguageServer):
         """Set once the editor's settings are known. Nothing is analysed before."""
         self.changed = asyncio.Event()
         """Set whenever findings may have changed."""
+        self.files_due = asyncio.Event()
+        """Set whenever a closed file must be checked again."""
+        self.files_changed = asyncio.Event()
+        """Set whenever the files to check may be other ones."""
+        self.settled = asyncio.Event()
+        """Set unless the user is typing."""
+        self.settled.set()
         self.last_edited: str | None = None
         self.last_message = time.monotonic()
         self.on_close: list[Callable[[str], None]] = []
@@ -74,14 +85,17 @@ class Session(LanguageServer):
         self.probe_settings: object = None
         self._wake = self._from_any_thread(asyncio.Event.set)
         self._ready = asyncio.Event()
+        self._settling: asyncio.TimerHandle | None = None
         self._tasks: set[asyncio.Future[Any]] = set()
 
         @self.feature(types.INITIALIZE)
         def initialize(params: types.InitializeParams) -> None:
             self.start = params
-            uris = [*(folder.uri for folder in params.workspace_folders or ()), params.root_uri]
-            self.root = next(filter(None, map(path_of, filter(None, uris))), None) or os.getcwd()
+            uris = [folder.uri for folder in params.workspace_folders or ()]
+            folders = self.analyst.folders = Folders(uris or [params.root_uri])
+            self.root = next(iter(folders.paths), None) or absolute(os.curdir)
             encoding = types.PositionEncodingKind(self.workspace.position_encoding).value
+            self.analyst.encoding = encoding
             self.documents = Documents(encoding, self.root)
             for register in features:
                 register(self)
@@ -110,16 +124,26 @@ class Session(LanguageServer):
     def edit(self, uri: str, work: Callable[[], None]) -> None:
         """Tells the analyst that a document was opened, edited or closed. Long jobs give way."""
         self.last_edited = uri
-        self.spawn(self.worker.submit(Priority.CHANGE, work, uri))
+        self.spawn(self.submit(Priority.CHANGE, work, uri))
         self.changed.set()
+
+    def note_typing(self) -> None:
+        def settle() -> None:
+            self.change(self.analyst.settle)
+            self.settled.set()
+
+        self.settled.clear()
+        if self._settling is not None:
+            self._settling.cancel()
+        self._settling = asyncio.get_running_loop().call_later(_SETTLING_SECONDS, settle)
 
     def change(self, work: Callable[[], None]) -> None:
         """Tells the analyst of any other change, ahead of every question that is waiting."""
-        self.spawn(self._submit(Priority.CHANGE, work))
+        self.spawn(self.submit(Priority.CHANGE, work))
 
     async def when_idle(self, work: Callable[[], None]) -> None:
         """Does a chore on the worker once no other job is waiting. An error is only logged."""
-        self.spawn(chore := self._submit(Priority.IDLE, work))
+        self.spawn(chore := self.submit(Priority.IDLE, work))
         await asyncio.wait([chore])
 
     async def ask(
@@ -141,7 +165,7 @@ class Session(LanguageServer):
             return None
 
         await self.configured.wait()
-        answer = await self._submit(priority, job, snapshot.uri)
+        answer = await self.submit(priority, job, snapshot.uri)
         return answer if self.documents.is_current(snapshot) else None
 
     def spawn(self, work: Awaitable[object]) -> None:
@@ -185,7 +209,7 @@ class Session(LanguageServer):
         if cause is not None and not isinstance(cause, JsonRpcException):
             self.log(describe_error(cause))
 
-    def _submit(
+    def submit(
         self, priority: Priority, work: Callable[[], T], document: str | None = None
     ) -> asyncio.Future[T]:
         """Wakes the diagnostics afterwards, but only with news: other jobs give way to them."""
@@ -196,6 +220,8 @@ class Session(LanguageServer):
             finally:
                 if self.analyst.has_changed:
                     self._wake(self.changed)
+                if self.analyst.closed.due:
+                    self._wake(self.files_due)
 
         return self.worker.submit(priority, job, document)
 

@@ -150,10 +150,11 @@ class Disk:
         with self.lock:
             self.version += 1
             self._real_paths.clear()
+            below = os.path.join(path, "")
             within = [
                 known
                 for known, stamp in self._stamps.items()
-                if is_inside(known, path) or (stamp.target and is_inside(stamp.target, path))
+                if known.startswith(below) or (stamp.target and is_inside(stamp.target, path))
             ]
             for known in [*upwards(path), *within]:
                 self._drop(known)

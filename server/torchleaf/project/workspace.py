@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from typing import NamedTuple
 
 from torchleaf.project.disk import (
@@ -21,6 +22,7 @@ from torchleaf.project.environments.packages import Packages
 from torchleaf.project.imports import Layout, layout_of
 from torchleaf.project.inference.answers import Answers, Asker
 from torchleaf.project.resolver import ProjectResolver
+from torchleaf.source.errors import SourceError
 from torchleaf.source.text import Source
 
 # Half-typed imports leave look-ups behind, so a server sweeps them now and then.
@@ -83,6 +85,14 @@ class Workspace:
         """
         return self._disk.source(canonical(path), path)
 
+    def parseable(self, source: Source) -> Source:
+        """An equal source whose syntax tree imports share, if there is one, or else a copy."""
+        with suppress(SourceError):
+            shared = self.source(source.path)
+            if (shared.path, shared.text) == (source.path, source.text):
+                return shared
+        return source.edited(())
+
     def resolver(self, source: Source, python: str | None = None) -> ProjectResolver:
         """For one analysis of `source`, whose setting is `python`. Raises BadPython."""
         # As Python does for a script, a link imports what lies beside its target.
@@ -121,9 +131,9 @@ class Workspace:
             has_moved = self._buffer_keys.get(source.path, key) != key
             paths = self.close_buffer(source.path) if has_moved else set()
             self._buffer_keys[source.path] = key
-            before = self._disk.buffers.get(key)
+            is_same = self._is_seen_as(key, source.text)
             self._disk.set_buffer(key, source)
-            if before is not None and before.text == source.text:
+            if is_same:
                 return paths
             self._answers.withdraw(key)
             return paths | self._invalidate(key)
@@ -132,9 +142,11 @@ class Workspace:
         """Goes back to the file, and forgets its analysis. Gives the paths to analyse again."""
         with self._lock:
             key = self._buffer_keys.pop(path, None) or real_path(path)
+            buffer = self._disk.buffers.get(key)
             self._disk.set_buffer(key, None)
+            self._shelved.pop(key, None)
             self.forget([key])
-            return self._invalidate(key)
+            return set() if buffer and self._is_seen_as(key, buffer.text) else self._invalidate(key)
 
     def forget(self, keys: Iterable[str]) -> None:
         """Drops the analyses of these real paths, and all that only they needed."""
@@ -164,6 +176,9 @@ class Workspace:
                 self._shelved.pop(key, None)
                 if key not in self._disk.buffers:
                     paths |= self._invalidate(key)
+                    if own := self._analyses.get(key):
+                        self._answers.withdraw(key)
+                        paths.add(own.path)
         return paths
 
     def poll(self) -> set[str]:
@@ -204,17 +219,28 @@ class Workspace:
         """Ends jedi's process. Later questions about types get None."""
         self._answers.close()
 
+    def _is_seen_as(self, key: str, text: str) -> bool:
+        """Whether importers have read this very text, so that nothing changes for them."""
+        if buffer := self._disk.buffers.get(key):
+            return buffer.text == text
+        with suppress(SourceError):
+            stamp = self._shelved.get(key) or self._disk.stamp(key)
+            if key.endswith(".py") and stamp == stamp_of(key):
+                return self._disk.source(key).text == text
+        return False
+
     def _dependents(self, key: str) -> list[_Record]:
         # A folder that was missing comes with the first file in it.
         paths = {key, *(folder for folder in upwards(key) if stamp_of(folder) == FOLDER)}
-        below = None if key in self._disk.buffers else os.path.join(key, "")
+        is_file = key in self._disk.buffers or key.endswith((".py", ".ipynb"))
+        below = None if is_file else os.path.join(key, "")
         return [
             record
             for record in self._analyses.values()
             if record.key != key
             and (
-                not paths.isdisjoint(seen := record.looked_at.copy())
-                or (below and any(path.startswith(below) for path in seen))
+                not paths.isdisjoint(record.looked_at)
+                or (below and any(path.startswith(below) for path in record.looked_at.copy()))
             )
         ]
 

@@ -9,13 +9,13 @@ from contextlib import suppress
 from lsprotocol import types
 from pygls.exceptions import JsonRpcException
 
-from torchleaf.lsp.preferences import EDITOR
 from torchleaf.lsp.session import Display, Session
 from torchleaf.project.settings import describe_unknown
 
 _SECTION = "torchleaf"
 _OVERRIDES = ("select", "ignore", "severity", "python")
 _HINT_LEVELS = ("off", "default", "all")
+_MODES = ("openFiles", "workspace")
 # Findings that the user has turned off should not flash by, but a silent client gets answers too.
 _PATIENCE_SECONDS = 5.0
 
@@ -74,19 +74,21 @@ class _Configuration:
     def _use(self, values: Mapping[str, object]) -> None:
         session = self._session
         display, problems = _display(values)
-        for problem in problems:
-            if problem not in self._problems:
-                session.complain(f"{EDITOR}: {problem}")
-        self._problems = problems
         overrides = {key: values[key] for key in _OVERRIDES if key in values}
-        if overrides != self._overrides:
-            self._overrides = overrides
-            session.change(lambda: session.analyst.preferences.override(overrides, session.root))
-            session.change(session.analyst.reload_settings)
+
+        def override() -> None:
+            session.analyst.preferences.override(overrides, session.root, problems)
+            session.analyst.reload_settings()
+
+        if (overrides, problems) != (self._overrides, self._problems):
+            self._overrides, self._problems = overrides, problems
+            session.change(override)
         session.probe_settings = values.get("probe")
         before, session.display = session.display, display
         if display.inlay_hints != before.inlay_hints and session.configured.is_set():
             session.refresh_hints()
+        if display.diagnostic_mode != before.diagnostic_mode:
+            session.files_changed.set()
         session.configured.set()
 
 
@@ -107,4 +109,8 @@ def _display(values: Mapping[str, object]) -> tuple[Display, list[str]]:
     if level not in _HINT_LEVELS:
         problems.append(describe_unknown("'inlayHints' value", level, _HINT_LEVELS))
         level = usual.inlay_hints
-    return Display(hover, level), problems
+    mode = str(values.get("diagnosticMode", usual.diagnostic_mode))
+    if mode not in _MODES:
+        problems.append(describe_unknown("'diagnosticMode' value", mode, _MODES))
+        mode = usual.diagnostic_mode
+    return Display(hover, level, mode), problems

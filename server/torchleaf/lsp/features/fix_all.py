@@ -21,6 +21,13 @@ _TITLE = "torchleaf: apply all safe fixes"
 
 
 def at_once(session: Session, snapshot: Snapshot, uri: str, kind: str) -> types.CodeAction | None:
+    report = session.analyst.report(snapshot)
+    if report and report.settings.faults:
+        # The entry that was left out may be the one that ignores a finding.
+        reason = f"nothing is fixed until the settings are mended: {report.settings.faults[0].text}"
+        refusal = types.CodeAction(_TITLE, kind, disabled=types.CodeActionDisabled(reason))
+        can_say = session.capability("text_document.code_action.disabled_support")
+        return refusal if can_say else None
     edits = _edits(session, snapshot, uri, kind)
     if not edits:
         return None
@@ -33,9 +40,9 @@ def for_later(session: Session, snapshot: Snapshot, uri: str) -> types.CodeActio
     if "edit" not in lazy or not session.capability("text_document.code_action.data_support"):
         return None
     report = session.analyst.report(snapshot)
-    if report is None or not any(
-        finding.has_cure and finding.weight != "hint" for finding in report.findings
-    ):
+    if report is None or report.settings.faults:
+        return None
+    if not any(finding.has_cure and finding.weight != "hint" for finding in report.findings):
         return None
     kind = _NOTEBOOK if snapshot.is_notebook else _PART
     return types.CodeAction(_TITLE, kind, data={"uri": uri, "serial": snapshot.serial})
@@ -68,7 +75,7 @@ def _edits(session: Session, snapshot: Snapshot, uri: str, kind: str) -> list[Ed
         return False
 
     report = session.analyst.report(snapshot)
-    if report is None or (kind == _NOTEBOOK and not snapshot.is_notebook):
+    if report is None or report.settings.faults or (kind == _NOTEBOOK and not snapshot.is_notebook):
         return []
     if kind == _NOTEBOOK or not snapshot.is_notebook:
         return list(edits_between(report.source, fix_all(report, cancelled=give_way).report.source))

@@ -27,11 +27,11 @@ def register(session: Session) -> None:
 
 
 def open_file(session: Session, params: types.DidOpenTextDocumentParams) -> None:
-    _update(session, session.documents.open_file(params.text_document))
+    _open(session, session.documents.open_file(params.text_document))
 
 
 def change_file(session: Session, params: types.DidChangeTextDocumentParams) -> None:
-    _update(session, session.documents.change_file(params.text_document, params.content_changes))
+    _edit(session, session.documents.change_file(params.text_document, params.content_changes))
 
 
 def close_file(session: Session, params: types.DidCloseTextDocumentParams) -> None:
@@ -40,21 +40,27 @@ def close_file(session: Session, params: types.DidCloseTextDocumentParams) -> No
 
 def open_notebook(session: Session, params: types.DidOpenNotebookDocumentParams) -> None:
     notebook, cells = params.notebook_document, params.cell_text_documents
-    _update(session, session.documents.open_notebook(notebook, cells))
+    _open(session, session.documents.open_notebook(notebook, cells))
 
 
 def change_notebook(session: Session, params: types.DidChangeNotebookDocumentParams) -> None:
     if cells := params.change.cells:
-        _update(session, session.documents.change_notebook(params.notebook_document.uri, cells))
+        _edit(session, session.documents.change_notebook(params.notebook_document.uri, cells))
 
 
 def close_notebook(session: Session, params: types.DidCloseNotebookDocumentParams) -> None:
     _close(session, params.notebook_document.uri)
 
 
-def _update(session: Session, snapshot: Snapshot | None) -> None:
+def _open(session: Session, snapshot: Snapshot | None) -> None:
     if snapshot is not None:
         session.edit(snapshot.uri, lambda: session.analyst.update(snapshot))
+
+
+def _edit(session: Session, snapshot: Snapshot | None) -> None:
+    if snapshot is not None:
+        session.note_typing()
+        session.edit(snapshot.uri, lambda: session.analyst.update(snapshot, is_typed=True))
 
 
 def _close(session: Session, uri: str) -> None:

@@ -11,7 +11,7 @@ from torchleaf.lsp.documents import path_of
 from torchleaf.lsp.session import Session
 from torchleaf.project.settings import FILE_NAMES
 
-_PATTERNS = ("**/*.py", "**/*.pyi", *(f"**/{name}" for name in FILE_NAMES))
+_PATTERNS = ("**/*.py", "**/*.pyi", "**/*.ipynb", *(f"**/{name}" for name in FILE_NAMES))
 _POLL_SECONDS = 2.0
 # No client watches installed packages, or files outside its workspace.
 _WATCHED_POLL_SECONDS = 30.0
@@ -32,14 +32,17 @@ def files_changed(session: Session, params: types.DidChangeWatchedFilesParams) -
     def note() -> None:
         for path in paths:
             analyst.invalidate(analyst.workspace.changed(path))
+        analyst.follow_links()
         if any(os.path.basename(path) in FILE_NAMES for path in paths):
             analyst.reload_settings()
 
     session.change(note if len(paths) <= _MOST_EVENTS else analyst.poll)
+    session.files_changed.set()
 
 
 def saved(session: Session, _: types.DidSaveTextDocumentParams) -> None:
     session.change(session.analyst.poll)
+    session.files_changed.set()
 
 
 async def _watch(session: Session) -> None:

@@ -1,0 +1,117 @@
+"""What each file's last analysis found, and whose diagnostics that changes. For the worker."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Set
+from dataclasses import dataclass, field
+from itertools import chain
+from typing import Any
+
+from torchleaf.analysis.results import Finding
+from torchleaf.check.merging import claims, merge
+from torchleaf.check.report import Report, Summary
+from torchleaf.check.unchecked import UNCHECKED
+from torchleaf.lsp.carrying import carried
+from torchleaf.lsp.snapshot import Snapshot
+from torchleaf.project.disk import real_path
+from torchleaf.project.settings import Settings
+
+
+@dataclass(eq=False)
+class Entry:
+    snapshot: Snapshot
+    key: str
+    """Its real path, which all its names share."""
+    is_stale: bool = True
+    has_failed: bool = False
+    was_abandoned: bool = False
+    lacks_types: bool = False
+    """Otherwise an answer from jedi is one that hover asked for, and changes no analysis."""
+    report: Report | None = None
+    """A stale entry keeps it if all that it lacks is a type that jedi has found since."""
+    blocks: int = 0
+    """The memory that its report took to make."""
+    settings: dict[str, Settings] = field(default_factory=dict)
+    """Those that its analysis read, by folder."""
+    summary: Summary = field(default_factory=Summary)
+    touches: frozenset[str] = frozenset()
+    """The keys of the other files in which its summary has a place."""
+    unread_before_typing: set[str] | None = None
+    """While the user types in it: the texts that were reported as unchecked before."""
+    derived: dict[Hashable, Any] = field(default_factory=dict)
+
+    @property
+    def path(self) -> str:
+        return self.snapshot.source.path
+
+    @property
+    def unread(self) -> list[Finding]:
+        return [finding for finding in self.summary.findings if finding.rule == UNCHECKED]
+
+    @property
+    def shown(self) -> Summary:
+        """A line that is being typed does not parse, and the user knows that."""
+        if (before := self.unread_before_typing) is None:
+            return self.summary
+        findings = self.summary.findings
+        return self.summary._replace(
+            findings=[one for one in findings if one.rule != UNCHECKED or one.span.text in before]
+        )
+
+    def successor(self, snapshot: Snapshot) -> Entry:
+        """For the file opened, closed or read again. Its findings stand until it is analysed."""
+        return Entry(snapshot, self.key, summary=self.summary, touches=self.touches)
+
+
+class Entries:
+    def __init__(self) -> None:
+        self.open: dict[str, Entry] = {}
+        """By URI."""
+        self.closed: dict[str, Entry] = {}
+        """By key."""
+        self.changed: dict[str, None] = {}
+        """The URIs of the documents whose diagnostics may have changed, the most urgent last."""
+        self.changed_files: set[str] = set()
+        """The same for files that are not open, by key."""
+
+    def all(self) -> list[Entry]:
+        return [*self.open.values(), *self.closed.values()]
+
+    def of(self, snapshot: Snapshot) -> Entry | None:
+        """None unless the snapshot is its file's latest."""
+        entries = chain(self.open.values(), self.closed.values())
+        return next((entry for entry in entries if entry.snapshot is snapshot), None)
+
+    def open_at(self, keys: Set[str]) -> list[Entry]:
+        return [entry for entry in self.open.values() if entry.key in keys]
+
+    def touching(self, key: str) -> list[Entry]:
+        return [entry for entry in self.all() if key in entry.touches]
+
+    def findings_in_closed(self, key: str) -> list[tuple[Snapshot, Finding]]:
+        """Those that lie in a file that is not open, each with the file that showed it."""
+        own = [self.closed[key]] if key in self.closed else []
+        entries = sorted([*own, *self.touching(key)], key=lambda entry: entry.is_stale)
+        sources = (finding.span.source for entry in entries for finding in entry.summary.findings)
+        newest = next((source for source in sources if real_path(source.path) == key), None)
+        if newest is None:
+            return []
+        found = claims({entry.snapshot: carried(entry.summary, key, newest) for entry in entries})
+        return [(origin, finding) for origin, finding in found if finding.span.source is newest]
+
+    def count_findings(self) -> int:
+        """The errors and warnings in all files."""
+        found = merge(claims({entry: entry.shown for entry in self.all()}))
+        return sum(finding.severity != "hint" for _, finding in found)
+
+    def mark(self, keys: Iterable[str]) -> None:
+        """Notes that the diagnostics of these files may have changed."""
+        keys = set(keys)
+        documents = self.open_at(keys)
+        self.changed.update(dict.fromkeys(entry.snapshot.uri for entry in documents))
+        self.changed_files |= keys - {entry.key for entry in documents}
+
+    def take_changed_file(self) -> str | None:
+        """None while documents wait: one that was just opened may have to speak for this file."""
+        self.changed_files -= {entry.key for entry in self.open.values()}
+        return self.changed_files.pop() if self.changed_files and not self.changed else None
