@@ -7,8 +7,12 @@ return {
   cmd = { require("torchleaf.program").find(), "server" },
   filetypes = { "python" },
   root_markers = { "torchleaf.toml", "pyproject.toml", "setup.py", "setup.cfg", ".git" },
-  -- pyright counts only in UTF-16, and Neovim warns of a buffer whose servers count differently.
-  capabilities = { general = { positionEncodings = { "utf-16" } } },
+  capabilities = {
+    -- pyright counts only in UTF-16, and Neovim warns of a buffer whose servers count differently.
+    general = { positionEncodings = { "utf-16" } },
+    -- So that `:Torchleaf fix` can say why it fixes nothing.
+    textDocument = { codeAction = { disabledSupport = true } },
+  },
   commands = {
     ["torchleaf.probe"] = results.run,
     ["torchleaf.verifyFix"] = results.run,

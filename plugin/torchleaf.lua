@@ -2,7 +2,7 @@ vim.api.nvim_create_user_command("Torchleaf", function(call)
   require("torchleaf.commands").run(call.args)
 end, {
   nargs = "?",
-  desc = "Draw or probe the tensor at the cursor, verify its fix, or apply all safe fixes",
+  desc = "Check the workspace, apply safe fixes, or draw or probe the tensor at the cursor",
   complete = function(typed)
     return require("torchleaf.commands").complete(typed)
   end,

@@ -3,6 +3,7 @@
 local graph = require("torchleaf.graph")
 local results = require("torchleaf.results")
 local windows = require("torchleaf.windows")
+local workspace = require("torchleaf.workspace")
 
 local M = {}
 
@@ -35,6 +36,8 @@ local function fix_all(client, buffer)
       return windows.complain("the text changed while the fixes were checked, so none was applied")
     elseif not (actions and actions[1]) then
       return windows.float({ "There is no safe fix to apply here." }, "markdown")
+    elseif actions[1].disabled then
+      return windows.float({ actions[1].disabled.reason }, "markdown")
     end
     local before = text_of(buffer)
     vim.lsp.util.apply_workspace_edit(actions[1].edit, client.offset_encoding)
@@ -45,6 +48,7 @@ end
 
 local SUBCOMMANDS = {
   cancel = results.cancel,
+  check = workspace.check,
   fix = fix_all,
   graph = at_cursor(graph.show, "torchleaf.graph"),
   probe = at_cursor(results.run, "torchleaf.probe"),

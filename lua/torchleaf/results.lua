@@ -52,8 +52,12 @@ function M.cancel(client)
   for id, request in pairs(client.requests) do
     if request.method == "workspace/executeCommand" and request.type == "pending" then
       client:cancel_request(id)
-      vim.notify("torchleaf: the probe was cancelled")
+      vim.notify("torchleaf: the command was cancelled")
     end
+  end
+  -- Also what the server began by itself, such as a check of the workspace.
+  for token in pairs(client.progress.pending) do
+    client:notify("window/workDoneProgress/cancel", { token = token })
   end
 end
 

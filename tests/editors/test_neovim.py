@@ -67,6 +67,10 @@ def test_the_graph_jumps_to_the_code(nvim: Path, tmp_path: Path) -> None:
     assert play(nvim, "graph", tmp_path) == BUGGY
 
 
+def test_closed_files_and_broken_settings(nvim: Path, tmp_path: Path) -> None:
+    assert play(nvim, "workspace", tmp_path) == BUGGY
+
+
 def test_beside_ruff(nvim: Path, tmp_path: Path) -> None:
     ruff = shutil.which("ruff", path=PATH) or missing("ruff is not installed")
     play(nvim, "beside_ruff", tmp_path, RUFF=ruff)

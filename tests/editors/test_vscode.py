@@ -5,6 +5,7 @@ A window takes long to load, so each test is one sitting that goes through sever
 
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -239,6 +240,25 @@ def test_fix_all_on_saving_a_file_and_a_notebook(open_window: Opener, project: P
     window.run("torchleaf: Show the Graph")
     window.panel.locator(".leaf").filter(has_text="cell 3, line 1").click()
     expect(window.page.locator(".code-cell-row.focused")).to_contain_text("torch.randn")
+
+
+def test_closed_files_by_the_command_and_by_the_mode(open_window: Opener, project: Path) -> None:
+    (project / "other.py").write_text(BUGGY)
+    window = open_window(project)
+    problems = window.page.locator('[id="status.problems"]')
+    window.open("train.py")
+    expect(window.warnings).to_have_count(1)
+    window.run("torchleaf: Check the Workspace")
+    expect(window.notifications.filter(has_text="2 findings in 2 files")).to_be_visible()
+    expect(problems).to_have_attribute("aria-label", re.compile("Warnings: 2"))
+    window.open("other.py")
+    expect(window.warnings).to_have_count(1)
+    window.run("View: Close All Editors")
+    expect(problems).to_have_attribute("aria-label", re.compile("Warnings: 2"))
+
+    (project / "new.py").write_text(BUGGY)
+    three = problems.filter(has_text="3")
+    window.change_settings(project, {"torchleaf.diagnosticMode": "workspace"}, three)
 
 
 def test_an_untrusted_workspace_is_analysed_but_nothing_of_it_runs(

@@ -9,6 +9,7 @@ import { ask, PROBE, plain, questionAt, VERIFY_FIX } from "./probe";
 import { Server } from "./server";
 import { Slices } from "./slices";
 import { showStatus } from "./status";
+import { CHECK_WORKSPACE, checkWorkspace } from "./workspace";
 
 let current: Server | undefined;
 
@@ -48,6 +49,9 @@ export function activate(context: vscode.ExtensionContext): void {
     vscode.workspace.onDidGrantWorkspaceTrust(() => server.restart()),
     vscode.commands.registerCommand("torchleaf.restart", () => server.restart()),
     vscode.commands.registerCommand("torchleaf.showLog", () => log.show()),
+    vscode.commands.registerCommand(CHECK_WORKSPACE, () =>
+      reporting(async () => checkWorkspace(await server.running())),
+    ),
     editorCommand("torchleaf.showGraph", (editor) => graph.show(editor)),
     editorCommand("torchleaf.probeTensor", atCursor(PROBE, false)),
     editorCommand("torchleaf.showSlice", atCursor(PROBE, true)),

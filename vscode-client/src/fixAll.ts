@@ -24,6 +24,9 @@ export async function fixAll(client: LanguageClient, document: vscode.TextDocume
   if (versions() !== before) {
     throw new Error("the text changed while the fixes were being checked, so none was applied.");
   }
+  if (action && "disabled" in action && action.disabled) {
+    throw new Error(action.disabled.reason);
+  }
   if (edit) {
     await vscode.workspace.applyEdit(edit);
   } else {

@@ -9,9 +9,11 @@ import {
   type Middleware,
   RevealOutputChannelOn,
   State,
+  type StaticFeature,
 } from "vscode-languageclient/node";
 import type { Interpreter } from "./interpreter";
 import { CannotStart, findServer, pythonFor, reason } from "./launch";
+import { CHECK_WORKSPACE } from "./workspace";
 
 export type Phase = "starting" | "running" | "stopped";
 
@@ -25,6 +27,19 @@ const DOCUMENTS = ["file", "untitled", "vscode-notebook-cell"].map((scheme) => (
   language: "python",
 }));
 const STOP_MS = 5_000;
+const ADJUSTMENTS: StaticFeature = {
+  // The client pulls only for tabs, so a file that is open without one would lose its findings.
+  fillClientCapabilities: ({ textDocument }) => delete textDocument?.diagnostic,
+  // The extension registers this command itself, so that it also works before a server runs.
+  preInitialize: ({ executeCommandProvider: provider }) => {
+    if (provider) {
+      provider.commands = provider.commands.filter((name) => name !== CHECK_WORKSPACE);
+    }
+  },
+  initialize: () => {},
+  getState: () => ({ kind: "static" }),
+  clear: () => {},
+};
 
 export class Server {
   phase: Phase = "starting";
@@ -96,6 +111,7 @@ export class Server {
       const program = await findServer(this.home, this.interpreter.choice?.python, this.log);
       this.log.info(`Starting ${[program.command, ...(program.args ?? [])].join(" ")}`);
       const client = new LanguageClient("torchleaf", "torchleaf", program, this.options());
+      client.registerFeature(ADJUSTMENTS);
       this.client = client;
       this.program = program;
       client.onDidChangeState(({ newState }) => {

@@ -22,7 +22,7 @@ local function tree()
 end
 
 vim.cmd.Torchleaf()
-t.contains(said, "name one of cancel, fix, graph")
+t.contains(said, "name one of cancel, check, fix, graph")
 
 draw(1, 0)
 t.wait("the refusal", function()
