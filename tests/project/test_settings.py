@@ -109,3 +109,9 @@ def test_a_lenient_loader_keeps_every_valid_entry(tmp_path):
     words = ["selct", "lost_leaf", "ignore", "graphcut", "exclude", "1", "nothing", "ignore"]
     assert [fault.word for fault in settings.faults] == words
     assert [bool(fault.path) for fault in settings.faults[-2:]] == [True, False]
+
+
+def test_settings_in_utf_16_are_not_passed_over(tmp_path):
+    (tmp_path / "pyproject.toml").write_text("[tool.torchleaf]", encoding="utf-16")
+    with pytest.raises(SettingsError, match=r"not valid TOML: .*utf-8"):
+        SettingsLoader(RULES).for_folder(tmp_path)

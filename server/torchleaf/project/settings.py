@@ -164,7 +164,8 @@ def _read_table(path: str) -> Mapping[str, object] | None:
         raise SettingsError(f"{path}: cannot be read: {error.strerror}") from None
     shared = os.path.basename(path) == "pyproject.toml"
     # This saves importing the parser, and other tools' mistakes are not ours to report.
-    if shared and b"torchleaf" not in data:
+    # Without its NULs, a file in UTF-16 is seen to be ours, and is refused below.
+    if shared and b"torchleaf" not in data.replace(b"\0", b""):
         return None
     if sys.version_info >= (3, 11):
         import tomllib
