@@ -131,16 +131,16 @@ async def test_the_mode_follows_edits_files_and_settings(editor, root):
 @pytest.mark.parametrize("kind", ["plain"])
 @pytest.mark.parametrize("way", ["request", "progress", "mode"])
 async def test_a_check_gives_way_to_hover_and_can_be_cancelled(editor, root, way):
-    write(root, {"a.py": BUG, "m.py": BUG + "# spin\n", "z.py": BUG})
-    slow = root / "m.py"
-    slow.with_suffix(".py.forever").touch()
+    write(root, {"a.py": BUG, "m.py": BUG + "# spin\n", "z.py": BUG + "# spin\n"})
+    write(root, {"m.py.forever": "", "z.py.forever": ""})
     if way == "mode":
         editor.configure(diagnosticMode="workspace")
     else:
         answer = editor.protocol.send_request(types.WORKSPACE_EXECUTE_COMMAND, CHECK, msg_id="c")
-    await spinning(slow)
+    await spinning(root / "m.py")
     uri = editor.open(root / "open.py", BUG)
     assert await soon(editor.hover(uri, "w =")) and await soon(editor.actions(uri, "randn"))
+    await spinning(root / "z.py")  # The file that gave way does not hold up the next.
 
     if way == "request":
         editor.cancel_request(types.CancelParams("c"))
@@ -151,10 +151,11 @@ async def test_a_check_gives_way_to_hover_and_can_be_cancelled(editor, root, way
         with pytest.raises(JsonRpcException) as raised:
             await asyncio.wrap_future(answer)
         assert raised.value.code == types.LSPErrorCodes.RequestCancelled
-    slow.with_suffix(".py.forever").unlink()
     await editor.hover(uri, "w =")
+    for path in root.glob("*.forever"):
+        path.unlink()
+    await editor.actions(uri, "randn")
     assert listed(editor) == {"a.py": ["non-leaf-grad"]}
-    assert not (root / "z.py.analyses").exists()
     assert await check(editor) == {"files": 3, "findings": 4}
 
 

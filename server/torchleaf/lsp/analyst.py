@@ -291,7 +291,7 @@ class Analyst:
             if is_open:
                 self.entries.changed.setdefault(entry.snapshot.uri)
             else:
-                self.closed.outdate([entry.key])
+                self.closed.put_off(entry.key)
             raise
         finally:
             self._awaited = None

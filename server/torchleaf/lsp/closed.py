@@ -39,6 +39,11 @@ class ClosedFiles:
                 if entry := self._entries.closed.get(key):
                     entry.is_stale = True
 
+    def put_off(self, key: str) -> None:
+        """A file that takes longer than the user's pauses must not hold up the others."""
+        self.due.pop(key, None)
+        self.due[key] = None
+
     def stop(self) -> None:
         """Gives up the files that are due. What is shown of them is out of date, and goes."""
         self._drop(list(self.due))

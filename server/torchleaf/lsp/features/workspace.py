@@ -133,7 +133,7 @@ class _Survey:
         finally:
             stop.set()
         for path, message in found.problems if resume else ():
-            self._session.complain(f"{path} was not checked: {message}")
+            self._session.log(f"{path} was not checked: {message}")
         await self._session.submit(
             Priority.IDLE, partial(self._analyst.closed.cover, paths, resume)
         )
