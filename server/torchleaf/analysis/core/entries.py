@@ -39,5 +39,7 @@ class Entry:
     """During such a call: the steps left for the file's own code."""
     met: set[Node] = field(default_factory=set)
     """The functions that it has come to."""
+    callers: dict[Node, set[Node]] = field(default_factory=dict)
+    """The calls that have run each function."""
     costs: dict[Node, int] = field(default_factory=dict)
     """The most steps that each call into another file has taken."""

@@ -12,6 +12,7 @@ from torchleaf.analysis.core.facts import update, update_all, vague_tensor
 from torchleaf.analysis.core.tensors import FACTS, Device, Facts, Tensor
 from torchleaf.analysis.core.unknowns import Reason, Why
 from torchleaf.analysis.core.values import (
+    CHILDREN,
     ITEMS,
     MISSING,
     OPEN,
@@ -187,7 +188,8 @@ class _Escape:
     def list(self, value: List) -> None:
         items = value.items
         self.pending += items.values
-        if self.reach and (
+        # An empty list is there to be filled, by whichever code runs first.
+        if (self.reach or not items.values) and (
             items.exact or not isinstance(items.values[-1:] and items.values[-1], Unknown)
         ):
             # Foreign code may add to a list, but is trusted to leave its items where they are.
@@ -208,7 +210,8 @@ class _Escape:
         for key, value in list(instance.slots.items()):
             if not isinstance(key, str) or key.startswith("<"):
                 # The interpreter's own containers are not the program's to change.
-                self.pending.append(value.items if type(value) is List else value)
+                is_own = type(value) is List and (key != CHILDREN or value.items.values)
+                self.pending.append(value.items if is_own else value)
                 continue
             self.pending.append(value)
             if everything or key in changed or (type(value) is Const and value.value is None):
@@ -248,7 +251,11 @@ class _Escape:
         device = self.device
         m.write(module, TRAINING, m.unknown("bool"))
         m.write(module, DEVICE, MISSING)
-        for name, value in module.attributes():
+        held = module.slots.get(CHILDREN)
+        inside = (
+            held.items.values if isinstance(held, List) else held.slots.values() if held else ()
+        )
+        for name, value in (*module.attributes(), *(("", value) for value in inside)):
             for tensor in leaves(value):
                 if isinstance(tensor, Tensor) and is_registered(module, name, tensor):
                     update(m, tensor, lambda f: f._replace(device=device, dtype=None, placed=None))

@@ -107,8 +107,15 @@ def update(m: Machine, tensor: Tensor, change: Callable[..., Facts], *trees: Any
     old = tensor.slots[FACTS]
     m.write(tensor, FACTS, m.lift(change, old, *trees))
     update_perhaps(m, tensor.doubles(), change, *trees)
+    if m.early and _is_altered(leaves(old)[0], leaves(tensor.slots[FACTS])[0]):
+        m.altered.append(tensor.time)
     if OWNER in tensor.slots and traits(common(old)) != traits(common(tensor.slots[FACTS])):
         _forget_gradient(m, tensor.slots[OWNER])
+
+
+def _is_altered(old: Facts, new: Facts) -> bool:
+    placed = (old.device, new.device), (old.dtype, new.dtype)
+    return old.requires_grad != new.requires_grad or any(a and a != b for a, b in placed)
 
 
 def _forget_gradient(m: Machine, owner: Tensor) -> None:

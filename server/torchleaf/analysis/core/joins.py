@@ -178,6 +178,7 @@ def blur_facts(options: Sequence[Facts]) -> Facts:
     is_unsure = facts.inference is None and any(option.inference for option in options)
     return facts._replace(
         requires_grad=None if is_unsure and facts.requires_grad else facts.requires_grad,
+        inference="perhaps" if is_unsure else facts.inference,
         step=facts.step or _blur_steps(options),
         # These hold if they do for any option.
         gpu_only=facts.gpu_only is not False,

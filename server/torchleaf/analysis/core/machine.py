@@ -56,7 +56,8 @@ class Frame(Scope):
     caller: Frame | None = None
     depth = 0
     doubted: frozenset[str] = frozenset()
-    """The names of objects that an enclosing test looked at in a way that is not modelled."""
+    """The names of objects that may never get here: a test that is not understood has let them
+    through, or this is the fallback for code that failed on them."""
     on_yield: Callable[[Items], None] | None = None
 
     def __init__(self, born: int, scope: Scope, site: Site) -> None:
@@ -114,6 +115,8 @@ class Machine(State):
         """The last time that a tensor of unknown identity was made to keep its gradient."""
         self.early: list[range] = []
         """The times at which code ran that really runs later, when an iterator is consumed."""
+        self.altered: list[int] = []
+        """Since the first of those: the age of each tensor whose flag, device or dtype changed."""
         self.last_backward: Backward | None = None
         self.numbers_tested = 0
         """Counts decisions made by constant numbers, which a later pass might make otherwise."""
@@ -238,12 +241,6 @@ class Machine(State):
         entry.events, entry.eventful = saved
 
     @contextmanager
-    def ahead_of_time(self) -> Iterator[None]:
-        start = self.time
-        yield
-        self.early.append(range(start + 1, self.time + 1))
-
-    @contextmanager
     def unreached(self) -> Iterator[None]:
         saved, self.reached = self.reached, False
         yield
@@ -357,7 +354,7 @@ class Machine(State):
         """All that iterating over the value gives."""
         items = getattr(value, "items", None)
         if isinstance(items, Items):
-            return items
+            return items.each(value.taken) if type(value) is List and value.taken else items
         stream = self.iterate(value)
         values = [stream.item(position) for position in range(stream.samples)]
         if stream.endless and not stream.exact:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -20,6 +20,8 @@ class Device(Value):
     kind: str | None
     index: int | Unknown | None = None
     symbol: Unknown | None = None
+    is_any_gpu: bool = field(default=False, compare=False)
+    """Whether the program leaves the kind to the machine, as a bare index does."""
 
     @property
     def name(self) -> str | None:
@@ -123,7 +125,7 @@ class Facts(NamedTuple):
     placed: Place | None = None
     """Where its device was chosen."""
     cut: Cut | None = None
-    inference: Place | None = None
+    inference: Place | Literal["perhaps"] | None = None
     """The `inference_mode` under which it was made."""
     gpu_only: bool = False
     """On a machine without a GPU it would be a leaf."""
@@ -235,6 +237,11 @@ class Modes(NamedTuple):
     dtype: str | None = "float32"
     gpu: int | Unknown | None = 0
     """The index of the current GPU."""
+
+    @property
+    def inferring(self) -> Place | Literal["perhaps"] | None:
+        """The `inference` of a tensor that is made now."""
+        return None if self.inference is False else (self.inference and self.switched) or "perhaps"
 
     @property
     def records(self) -> bool | None:

@@ -179,13 +179,14 @@ ITEMS = "<items>"
 class List(Obj):
     """A list. Sets and deques are lists that are never exact."""
 
-    __slots__ = ("last_look",)
+    __slots__ = ("last_look", "taken")
     next_look = count().__next__
 
     def __init__(self, born: int, items: Items) -> None:
         self.born = born
         self.slots = {ITEMS: items}
         self.last_look = 0  # Tells a loop whether its passes only add to the list.
+        self.taken: Callable[[Value], Value] | None = None  # A generator's check of each item.
 
     @property
     def items(self) -> Items:

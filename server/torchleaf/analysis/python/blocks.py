@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import filterfalse
@@ -13,14 +14,18 @@ from torchleaf.analysis.core.choices import Atom, Choice, Tree, combine, either
 from torchleaf.analysis.core.dispatch import expression, may_run, statement
 from torchleaf.analysis.core.escape import Reach, escape, forget_name, forget_switches, holder
 from torchleaf.analysis.core.events import GradRead
+from torchleaf.analysis.core.facts import may_be_tensor
 from torchleaf.analysis.core.machine import EXIT, RESULT, Machine, expects
 from torchleaf.analysis.core.state import Checkpoint
 from torchleaf.analysis.core.unknowns import Why
 from torchleaf.analysis.core.values import NONE, Const, Instance, Value
 from torchleaf.analysis.python.truth import as_value, is_assumed, negated, truth
 from torchleaf.source.effects import effects_of
+from torchleaf.source.index import per_node
 from torchleaf.source.parsing import Skipped
-from torchleaf.source.syntax import bound_names, is_prose
+from torchleaf.source.syntax import bound_names, is_prose, last_name
+
+_TYPE_TEST = re.compile(r"type|hasattr|callable|_?is(?!nan|inf|finite|close)\w+")
 
 
 class Narrowing:
@@ -157,32 +162,58 @@ def conditional(
 
 @statement(ast.If)
 def _if(m: Machine, node: ast.If) -> None:
+    _tested(m, node, lambda: m.run(node.body), lambda: m.run(node.orelse))
+
+
+@expression(ast.IfExp)
+def _if_expression(m: Machine, node: ast.IfExp) -> Value:
+    value: Value = _tested(m, node, lambda: m.eval(node.body), lambda: m.eval(node.orelse))
+    return value
+
+
+def _tested(
+    m: Machine, node: ast.If | ast.IfExp, then: Callable[[], Any], otherwise: Callable[[], Any]
+) -> Any:
     test, frame = m.eval(node.test), m.frame
     doubted = frame.doubted
-    if type(test) is not Const:
-        frame.doubted = doubted.union(_unexplained(m, node.test))
-    conditional(m, test, node, lambda: m.run(node.body), lambda: m.run(node.orelse))
-    frame.doubted = doubted
+    if type(test) is not Const and (names := _unexplained(m, node.test)):
+        frame.doubted = doubted.union(names)
+    result = conditional(m, test, node, then, otherwise)
+    # What follows `if is_sparse(x): return ...` is guarded by the test too.
+    if frame.slots[EXIT] is None or not any(map(partial(names_tensor, m), frame.doubted - doubted)):
+        frame.doubted = doubted
+    return result
+
+
+def names_tensor(m: Machine, name: str) -> bool:
+    return may_be_tensor(m.frame.scope.slots.get(name, NONE))
 
 
 def _unexplained(m: Machine, test: ast.expr) -> list[str]:
-    """Known modules that an undecided test names. It may well be false for these very ones."""
+    """The known modules that an undecided test names, and the tensors whose type it asks about.
+
+    It may well keep out these very ones.
+    """
     names = m.frame.scope.slots
-    return [
+    modules = [
         name
         for name in effects_of(test).variables
         if isinstance(value := names.get(name), Instance) and value is not m.frame.receiver
         if value.is_module
     ]
+    return modules + [name for name in _asked_for_type(test) if names_tensor(m, name)]
 
 
-@expression(ast.IfExp)
-def _if_expression(m: Machine, node: ast.IfExp) -> Value:
-    test = m.eval(node.test)
-    value: Value = conditional(
-        m, test, node, lambda: m.eval(node.body), lambda: m.eval(node.orelse)
-    )
-    return value
+@per_node
+def _asked_for_type(test: ast.expr) -> list[str]:
+    calls = (node for node in ast.walk(test) if isinstance(node, ast.Call) and node.args)
+    asked = [call.args[0] for call in calls if _TYPE_TEST.fullmatch(last_name(call.func))]
+    asked += [
+        node.value
+        for node in ast.walk(test)
+        if isinstance(node, ast.Attribute) and node.attr == "__class__"
+    ]
+    return [node.id for node in asked if isinstance(node, ast.Name)]
 
 
 @expression(ast.BoolOp)

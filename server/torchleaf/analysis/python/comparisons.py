@@ -32,6 +32,7 @@ from torchleaf.analysis.core.values import (
     Value,
 )
 from torchleaf.analysis.python.arithmetic import acts_as_tensor, tensor_operator
+from torchleaf.analysis.python.packages import CONCRETE_CLASSES, dotted_name
 from torchleaf.analysis.python.truth import (
     IS_NONE,
     as_value,
@@ -152,11 +153,19 @@ def is_none(m: Machine, value: Value) -> Tree[bool]:
     return condition(value, IS_NONE, f"{value.name} is None")
 
 
+def _are_classes(*values: Value) -> bool:
+    """Whether each is a class that has only one value to stand for it."""
+    return all(
+        dotted_name(value) in CONCRETE_CLASSES or (isinstance(value, Class) and value.node)
+        for value in values
+    )
+
+
 def _identical(m: Machine, left: Value, right: Value) -> Tree[bool]:
     if _is_none(left) or _is_none(right):
         return is_none(m, right if _is_none(left) else left)
-    if left is right:
-        return True
+    if left is right or _are_classes(left, right):
+        return left is right
     if isinstance(left, Tensor) and isinstance(right, Tensor):
         return either(None if right in left.doubles() else False)
     if isinstance(left, Unknown) or isinstance(right, Unknown):
@@ -174,8 +183,8 @@ def equal(m: Machine, left: Value, right: Value) -> Tree[bool]:
         return bool(left.value == right.value)
     if _is_device(left) or _is_device(right):
         return truth(m, native["torch.device.__eq__"](Call(m, [left, right])))
-    if left is right:
-        return True
+    if left is right or _are_classes(left, right):
+        return left is right
     if type(left) is type(right) and isinstance(left, (Dtype, Class, Function)):
         return left == right
     return _relation(left, "==", right)

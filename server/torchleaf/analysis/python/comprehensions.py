@@ -3,23 +3,28 @@
 from __future__ import annotations
 
 import ast
-from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 
 from torchleaf.analysis.core.dispatch import expression
 from torchleaf.analysis.core.machine import Machine
 from torchleaf.analysis.core.values import (
     Instance,
     Items,
+    Scope,
     Value,
     pair,
 )
 from torchleaf.analysis.python.assignments import Inline, assign
 from torchleaf.analysis.python.blocks import Narrowing
 from torchleaf.analysis.python.dicts import dict_of
+from torchleaf.analysis.python.generators import generated
 from torchleaf.analysis.python.loops import loop
 from torchleaf.analysis.python.passes import only_computes
 from torchleaf.analysis.python.truth import truth
+from torchleaf.source.effects import variables_in
+from torchleaf.source.index import per_node
+from torchleaf.source.syntax import bound_names
 
 
 def _without_repeats(items: Items) -> Items:
@@ -32,6 +37,21 @@ Comprehension = ast.ListComp | ast.SetComp | ast.GeneratorExp | ast.DictComp
 
 @expression(ast.ListComp, ast.SetComp, ast.GeneratorExp, ast.DictComp)
 def _comprehension(m: Machine, node: Comprehension) -> Value:
+    scope = m.frame.scope
+    if isinstance(node, ast.GeneratorExp):
+        return generated(m, partial(_items, m, node, scope), scope, _read_late(node))
+    items = _items(m, node, scope)
+    if isinstance(node, ast.DictComp):
+        return dict_of(m, items)
+    return m.new_list(Items.some(items.values) if isinstance(node, ast.SetComp) else items)
+
+
+@per_node
+def _read_late(node: ast.GeneratorExp) -> set[str]:
+    return variables_in(node.elt) - set(bound_names(*node.generators))
+
+
+def _items(m: Machine, node: Comprehension, scope: Scope) -> Items:
     items = Items.of(())
 
     def add(more: Items) -> None:
@@ -73,11 +93,7 @@ def _comprehension(m: Machine, node: Comprehension) -> Value:
 
     frame = m.frame
     outer = frame.scope
-    frame.scope = Inline(m.birth, outer)
-    with m.ahead_of_time() if isinstance(node, ast.GeneratorExp) else nullcontext():
-        level(0)
+    frame.scope = Inline(m.birth, scope)
+    level(0)
     frame.scope = outer
-    if isinstance(node, ast.DictComp):
-        return dict_of(m, items)
-    items = items if items.exact else _without_repeats(items)
-    return m.new_list(Items.some(items.values) if isinstance(node, ast.SetComp) else items)
+    return items if items.exact or isinstance(node, ast.DictComp) else _without_repeats(items)

@@ -12,7 +12,7 @@ from torchleaf.analysis.core.choices import Atom, Choice, either, leaves
 from torchleaf.analysis.core.dispatch import caller, duck, getter, native, other_context, statement
 from torchleaf.analysis.core.escape import forget_modes
 from torchleaf.analysis.core.joins import join
-from torchleaf.analysis.core.machine import EXIT, Frame, Machine
+from torchleaf.analysis.core.machine import EXIT, Frame, Machine, expects
 from torchleaf.analysis.core.state import Slot
 from torchleaf.analysis.core.values import (
     MISSING,
@@ -21,13 +21,14 @@ from torchleaf.analysis.core.values import (
     Function,
     Instance,
     Items,
+    List,
     Native,
     Scope,
     Unknown,
     Value,
 )
 from torchleaf.analysis.python.assignments import assign
-from torchleaf.analysis.python.blocks import Narrowing, glance
+from torchleaf.analysis.python.blocks import Narrowing, glance, names_tensor
 from torchleaf.analysis.python.functions import invoke
 from torchleaf.source.effects import effects_of
 
@@ -81,7 +82,10 @@ def _decorate(context: Context, call: Call) -> Value:
     function = call.arg(0)
 
     def run(inner: Call) -> Value:
-        return context.result_of(lambda: inner.m.call(function, inner))
+        result = context.result_of(lambda: inner.m.call(function, inner))
+        if isinstance(result, List):
+            result.taken = None  # torch's modes hold inside a generator whenever it runs.
+        return result
 
     return Native("decorated", run, (function,), binds=True)
 
@@ -198,8 +202,14 @@ def _try_with_handlers(m: Machine, node: ast.Try) -> None:
         paths.end()
 
     def failed() -> None:
+        frame, doubted = m.frame, m.frame.doubted
+        if expects(_caught(node), "TypeError", "AttributeError", "ValueError"):
+            # Such a fallback is for values of other types than those that the `try` works on.
+            used = (name for line in node.body for name in effects_of(line).variables)
+            frame.doubted = doubted.union(filter(partial(names_tensor, m), used))
         _stop_anywhere(m, held, started)
         _handle(m, node.handlers)
+        frame.doubted = doubted
 
     m.branch(Choice(succeeds, True, False), succeeded, failed)
 

@@ -48,7 +48,7 @@ def _copied_tensor(m: Machine, tensor: Tensor, keeps_grad: bool) -> Tensor:
     def make(copy: Tensor, old: Facts, modes: Modes) -> Facts:
         facts = old._replace(tensor=copy, leaf=True, retains=False, step=step, cut=None)
         if keeps_grad or old.inference is None:
-            facts = facts._replace(inference=modes.switched if modes.inference else None)
+            facts = facts._replace(inference=modes.inferring)
         return facts._replace(gpu_only=False)
 
     facts = facts_of(m, tensor)

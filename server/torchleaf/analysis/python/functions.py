@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable
+from functools import partial
 
 from torchleaf.analysis import limits
 from torchleaf.analysis.core.calls import Call
@@ -33,10 +34,11 @@ from torchleaf.analysis.core.values import (
 from torchleaf.analysis.python.annotations import typed
 from torchleaf.analysis.python.assignments import bind
 from torchleaf.analysis.python.dicts import entries, keyword_dict
+from torchleaf.analysis.python.generators import generated
 from torchleaf.analysis.python.sequences import spread
 from torchleaf.analysis.python.strings import shown
 from torchleaf.source.effects import effects_of
-from torchleaf.source.index import file_effects, is_generator, per_node
+from torchleaf.source.index import file_effects, is_generator, local_names, per_node
 from torchleaf.source.syntax import bound_names, code_in, last_name, own_nodes
 
 
@@ -81,7 +83,21 @@ def _def(m: Machine, node: ast.FunctionDef | ast.AsyncFunctionDef) -> None:
     function.decorated = decorated(m, function, node.decorator_list)
     if isinstance(m.frame.scope, ClassScope):
         m.frame.scope.cls.methods.append(function)
+    elif isinstance(function.decorated, Unknown):
+        _attach(m, function, node)
     bind(m, node.name, function.decorated)
+
+
+def _attach(m: Machine, function: Function, node: ast.FunctionDef | ast.AsyncFunctionDef) -> None:
+    """`@add_to_class(Net)`, or `@patch` with `self: Net`, is taken to replace a method of `Net`."""
+    if not node.args.args or (first := node.args.args[0]).arg != "self":
+        return
+    given = [arg for mark in node.decorator_list for arg in getattr(mark, "args", ())]
+    for name in (first.annotation, *given):
+        if isinstance(name, ast.Name) and isinstance(
+            cls := m.lookup(function.scope, name.id), Class
+        ):
+            m.write(cls, node.name, function.decorated)
 
 
 def decorated(m: Machine, value: Value, decorators: list[ast.expr]) -> Value:
@@ -202,11 +218,16 @@ def invoke(
         return pass_over(function, call, "too deep")
     if _recurses_blindly(function, call):
         return pass_over(function, call, "recursive")
+    if on_yield is None and not isinstance(node, ast.Lambda) and is_generator(node):
+        outer_names = effects_of(node).variables.keys() - local_names(node)
+        return generated(m, partial(_yields, function, call), function.scope, outer_names)
     outer, at, path = m.frame, m.node, m.path
     frame = Frame(m.birth, Scope(m.birth, function.scope), Site(function.source, node, m.here))
     frame.function, frame.caller, frame.depth, frame.path = function, outer, outer.depth + 1, path
     frame.receiver = call.args[0] if call.args else None
     m.frame, m.node = frame, node
+    if m.reached:
+        m.entry.callers.setdefault(node, set()).add(at)
     if function.source is m.source:
         frame.site.records = m.common_modes.records
         # Little shows in training code while it is not known whether autograd records.
@@ -216,10 +237,18 @@ def invoke(
         if m.reached and frame.site.records is not False:
             m.cover("recorded", node)
     _bind_arguments(m, function, call)
+    if outer.doubted:
+        unsure = [
+            value
+            for name in outer.doubted
+            if may_be_tensor(value := outer.scope.slots.get(name, NONE))
+        ]
+        frame.doubted = frozenset(n for n, value in frame.site.arguments.items() if value in unsure)
     if isinstance(node, ast.Lambda):
         result = m.eval(node.body)
-    elif is_generator(node):
-        result = _generate(m, node, on_yield)
+    elif on_yield is not None:
+        frame.on_yield, result = on_yield, NONE
+        m.run(node.body)
     else:
         m.run(node.body)
         result = typed(m, _returned(m), node.returns, function.scope)
@@ -308,12 +337,9 @@ def _bind_arguments(m: Machine, function: Function, call: Call) -> None:
         names[args.kwarg.arg] = keyword_dict(m, keywords, call.more_keywords)
 
 
-def _generate(
-    m: Machine,
-    node: ast.FunctionDef | ast.AsyncFunctionDef,
-    on_yield: Callable[[Items], None] | None,
-) -> Value:
-    """Runs a generator to its end at once, and gives what it yields as a list."""
+def _yields(function: Function, call: Call) -> Items:
+    """Runs a generator to its end."""
+    m = call.m
     made, modes, entered = m.new_list(Items.of(())), m.modes, m.time
     switches = False
 
@@ -322,18 +348,13 @@ def _generate(
         switches = switches or m.modes != modes
         m.write(made, ITEMS, made.unseen_items.then(items))
 
-    m.frame.on_yield = on_yield or collect
-    if on_yield is not None:
-        m.run(node.body)
-        return made
-    with m.ahead_of_time():
-        m.run(node.body)
+    invoke(function, call, collect)
     # Its consumer runs between the yields, with the gradients and modes as they are there.
     if m.last_backward is not None and m.last_backward.time > entered:
         m.unseen_backward = m.tick()
     if switches:
         forget_modes(m)
-    return made
+    return made.items
 
 
 @expression(ast.Yield, ast.YieldFrom)

@@ -16,6 +16,7 @@ from torchleaf.analysis.core.machine import Machine
 from torchleaf.analysis.core.values import Const, Items, Stream, Tuple, Unknown, Value, pair
 from torchleaf.analysis.python.arithmetic import binary
 from torchleaf.analysis.python.assignments import another
+from torchleaf.analysis.python.generators import generated
 from torchleaf.analysis.python.sequences import item_at, tuple_of
 from torchleaf.analysis.python.truth import as_value, truth
 
@@ -107,8 +108,11 @@ def _zip(call: Call) -> Value:
 def _map(call: Call) -> Value:
     m = call.m
     rows = m.items(_zipped(m, call.args[1:] or [m.unknown()]))
-    with m.ahead_of_time():
-        return Tuple(rows.each(lambda row: m.apply(call.arg(0), *m.items(row).values)))
+
+    def run() -> Items:
+        return rows.each(lambda row: m.apply(call.arg(0), *m.items(row).values))
+
+    return generated(m, run, m.frame.scope, ())
 
 
 @native("builtins.filter")

@@ -38,6 +38,11 @@ _CONSTANTS: dict[str, Value] = {
     "typing.TYPE_CHECKING": FALSE,
     "builtins.Ellipsis": Const(...),
 }
+CONCRETE_CLASSES = frozenset(
+    [f"builtins.{name}" for name in "int float bool str bytes list tuple dict set complex".split()]
+    + ["torch.Tensor", "torch.nn.Parameter", "torch.device", "torch.dtype", "numpy.ndarray"]
+)
+"""Classes whose instances the interpreter tells apart from all else that it knows."""
 _FREE = frozenset({"os.environ", "sys.argv"})
 _TRANSPARENT_BASES = frozenset({"builtins.object", "abc.ABC", "typing.Generic", "typing.Protocol"})
 

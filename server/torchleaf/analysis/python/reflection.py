@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from torchleaf.analysis.core.calls import Call
 from torchleaf.analysis.core.choices import Tree, combine, either, leaves
 from torchleaf.analysis.core.dispatch import module_store, native
 from torchleaf.analysis.core.escape import Reach, escape, forget_name
-from torchleaf.analysis.core.facts import facts_of
+from torchleaf.analysis.core.facts import common, facts_of
 from torchleaf.analysis.core.machine import Machine
 from torchleaf.analysis.core.tensors import Device, Dtype, Tensor
 from torchleaf.analysis.core.values import (
@@ -26,24 +28,15 @@ from torchleaf.analysis.core.values import (
 )
 from torchleaf.analysis.python.classes import find
 from torchleaf.analysis.python.dicts import entries
-from torchleaf.analysis.python.packages import dotted_name
+from torchleaf.analysis.python.packages import CONCRETE_CLASSES, dotted_name, package_name
 from torchleaf.analysis.python.truth import as_value, condition
 from torchleaf.operators.calls import tensor_attributes
 
-_TENSOR_CLASSES = frozenset({"torch.Tensor", "torch.autograd.Variable"})
 _EXACT_TYPES: dict[type, str] = {
     Tuple: "builtins.tuple",
     Device: "torch.device",
     Dtype: "torch.dtype",
 }
-_CONCRETE = frozenset(
-    [
-        f"builtins.{name}"
-        for name in ("int float bool str bytes list tuple dict set complex".split())
-    ]
-    + [*_TENSOR_CLASSES, "torch.nn.Parameter", "torch.device", "torch.dtype", "numpy.ndarray"]
-)
-"""Classes whose instances the interpreter tells apart from all else that it knows."""
 
 
 def _name(value: Value) -> str | None:
@@ -66,18 +59,19 @@ def _isinstance(call: Call) -> Value:
 
 def _is_instance(m: Machine, value: Value, cls: Value) -> bool | None:
     name = dotted_name(cls)
+    name = "torch.Tensor" if name == "torch.autograd.Variable" else name
     if isinstance(value, Instance):
         if cls in value.cls.lineage or (name and value.cls.derives(name)):
             return True
-        is_comparable = name in _CONCRETE or isinstance(cls, Class)
+        is_comparable = name in CONCRETE_CLASSES or isinstance(cls, Class)
         return False if is_comparable and not value.cls.partly_known else None
-    if name not in _CONCRETE:
+    if name not in CONCRETE_CLASSES:
         return False if isinstance(cls, Class) and isinstance(value, (Const, Tensor)) else None
     if isinstance(value, Tensor):
         if name == "torch.nn.Parameter":
             answers = {facts.parameter for facts in leaves(facts_of(m, value))}
             return answers.pop() if len(answers) == 1 else None
-        return name in _TENSOR_CLASSES
+        return name == "torch.Tensor"
     if isinstance(value, Const):
         return any(f"builtins.{base.__name__}" == name for base in type(value.value).__mro__)
     if isinstance(value, List):
@@ -193,9 +187,30 @@ def _len(call: Call) -> Value:
 
 @native("builtins.type")
 def _type(call: Call) -> Value:
-    value = call.arg(0)
-    is_exact = isinstance(value, Instance) and len(call.args) == 1 and not value.cls.opaque
-    return value.cls if is_exact and isinstance(value, Instance) else call.m.unknown()
+    m = call.m
+    found: Value = m.lift(partial(_type_of, m), call.arg(0)) if len(call.args) == 1 else m.unknown()
+    return found
+
+
+def _type_of(m: Machine, value: Value) -> Value:
+    if isinstance(value, Instance) and not value.cls.opaque:
+        return value.cls
+    name = _EXACT_TYPES.get(type(value)) if isinstance(value, (Device, Dtype)) else None
+    if isinstance(value, Const):
+        name = f"builtins.{type(value.value).__name__}"
+    elif isinstance(value, Unknown) and value.kind == "array" and value.rank:
+        name = "numpy.ndarray"
+    elif isinstance(value, Tensor):
+        is_parameter = common(facts_of(m, value)).parameter
+        name = {True: "torch.nn.Parameter", False: "torch.Tensor", None: None}[is_parameter]
+    if name in CONCRETE_CLASSES:
+        return package_name(m, name)
+    if not isinstance(value, Unknown):
+        return m.unknown("plain")
+    # One symbol for each value, so that two tests of its type agree.
+    symbol = value.part("<type>")
+    symbol.name = f"type({value.name})"
+    return symbol
 
 
 @native("builtins.vars")

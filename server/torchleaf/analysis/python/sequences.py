@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Sequence
+from dataclasses import replace
 
 from torchleaf.analysis import limits
 from torchleaf.analysis.core.calls import Call
@@ -128,7 +129,10 @@ def stream_of(m: Machine, items: Items) -> Stream:
 
 @iterator(List, Tuple)
 def _each_item(m: Machine, sequence: List | Tuple) -> Stream:
-    return stream_of(m, sequence.items)
+    stream = stream_of(m, sequence.items)
+    if isinstance(sequence, List) and (taken := sequence.taken):
+        return replace(stream, item=lambda position: taken(stream.item(position)))
+    return stream
 
 
 @iterator(Stream)

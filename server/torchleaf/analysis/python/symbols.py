@@ -22,6 +22,7 @@ from torchleaf.analysis.core.dispatch import (
 from torchleaf.analysis.core.escape import escape
 from torchleaf.analysis.core.machine import Machine
 from torchleaf.analysis.core.values import (
+    CHILDREN,
     INSTANCE,
     MISSING,
     RETURNS,
@@ -147,6 +148,8 @@ def _call(callee: Unknown, call: Call) -> Value:
     result = unfollowed(owner or callee, call)
     if owner is not None and INSTANCE not in owner.slots:
         _forget_members(m, owner)
+    elif owner is not None and (held := owner.slots[INSTANCE].slots.get(CHILDREN)):
+        escape(m, [held])  # A method that was attached from outside may add layers.
     assert isinstance(result, Unknown)
     return of_type(m, result, callee.derived.get(RETURNS, ()))
 

@@ -8,7 +8,7 @@ from torchleaf.analysis.core.dispatch import package_call
 from torchleaf.analysis.core.facts import is_tensor
 from torchleaf.analysis.core.joins import kind_of
 from torchleaf.analysis.core.machine import Machine
-from torchleaf.analysis.core.tensors import CPU, Facts
+from torchleaf.analysis.core.tensors import Device, Facts
 from torchleaf.analysis.core.values import (
     NONE,
     Const,
@@ -87,7 +87,8 @@ def _batches(call: Call, loader: Instance) -> Value:
         )
         if (device := loader.slots.get(SENT_TO)) is None:
             return made
-        return each_tensor(m, made, lambda tensor: move(m, tensor, Destination(True, device), "to"))
+        target = Destination(True, device if isinstance(device, Device) else None)
+        return each_tensor(m, made, lambda tensor: move(m, tensor, target, "to"))
 
     return Stream(batch, holds=(loader,))
 
@@ -113,7 +114,7 @@ def _collated(m: Machine, sample: Value, depth: int = 0) -> Value:
     kind = kind_of(sample)
     if kind not in (*_NUMBER_DTYPES, "array"):
         return m.unknown()
-    facts = Facts(device=CPU, dtype=_NUMBER_DTYPES.get(kind or ""), placed=m.here)
+    facts = Facts(device=m.common_modes.device, dtype=_NUMBER_DTYPES.get(kind or ""), placed=m.here)
     return new_leaf(m, m.step("DataLoader", "factory"), facts, False)
 
 

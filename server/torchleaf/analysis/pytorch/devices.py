@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 import re
+from dataclasses import replace
 from typing import Any
 
 from torchleaf.analysis.core.calls import Call
@@ -24,6 +25,7 @@ _LEGACY_DTYPES = {"char": "int8", "byte": "uint8"}
 _NAMES_DEVICE = re.compile(r"device|cuda|gpu|(?<![a-z])(dev|rank)(?![a-z])")
 _NAMES_DTYPE = re.compile(r"dtype|precision")
 _NUMBERED = ("cuda", "xpu", "mps")
+_ASKED = {f"torch.{kind}.is_available()": kind for kind in ("xpu", "mps")}
 
 
 def _last_name(symbol: Unknown) -> str:
@@ -48,12 +50,18 @@ def gpu_index(m: Machine, value: Value) -> int | Unknown | None:
     return value if isinstance(value, Unknown) else m.unknown("int")
 
 
+def _any_gpu(m: Machine, index: int | Unknown | None) -> Device:
+    """It is of the kind that the program has found to be available, if it has asked."""
+    kinds = (_ASKED.get(atom.text) for atom, holds in m.path.items() if holds)
+    return Device(next(filter(None, kinds), "cuda"), index, is_any_gpu=True)
+
+
 def _device(m: Machine, value: Value) -> Device | None:
     value = narrowed(m, value)
     if isinstance(value, Device):
         return value
     if isinstance(value, Const) and type(value.value) is int:
-        return Device("cuda", value.value)
+        return _any_gpu(m, value.value)
     if isinstance(value, Const) and (match := _DEVICE_TEXT.fullmatch(str(value.value))):
         return Device(match[1], int(match[2]) if match[2] else None)
     if not isinstance(value, Unknown):
@@ -64,7 +72,7 @@ def _device(m: Machine, value: Value) -> Device | None:
             return _device(m, rest)
         kind, colon, index = text.partition(":")
         return Device(kind, gpu_index(m, rest)) if colon and not index else None
-    return Device("cuda", value) if value.kind == "int" else Device(None, symbol=value)
+    return _any_gpu(m, value) if value.kind == "int" else Device(None, symbol=value)
 
 
 def as_device(m: Machine, value: Value) -> Tree[Device | None]:
@@ -83,7 +91,7 @@ def settled(m: Machine, device: Device | None, modes: Modes) -> Device | None:
         return device
     if device.kind != "cuda":
         return Device(device.kind, 0)
-    return Device("cuda", m.unknown("int") if modes.gpu is None else modes.gpu)
+    return replace(device, index=m.unknown("int") if modes.gpu is None else modes.gpu)
 
 
 def as_dtype(value: Value) -> str | Unknown | None:
@@ -201,7 +209,7 @@ def _count(call: Call) -> Value:
 
 @native("torch.accelerator.current_accelerator")
 def _accelerator(call: Call) -> Value:
-    return Device("cuda")
+    return _any_gpu(call.m, None)
 
 
 @native("torch.cuda.current_device", "torch.accelerator.current_device_index")

@@ -55,7 +55,7 @@ def new_leaf(m: Machine, step: Step, base: Tree[Facts], flag: Tree[bool | None])
             device=settled(m, facts.device, modes),
             step=step,
             flagged=place if requires_grad else None,
-            inference=modes.switched if modes.inference else None,
+            inference=modes.inferring,
             gpu_only=False,
             presumed=False,
         )

@@ -7,6 +7,7 @@ from typing import Literal
 from torchleaf.analysis.core.calls import Call
 from torchleaf.analysis.core.choices import Tree, agreed, leaves
 from torchleaf.analysis.core.dispatch import native, native_property
+from torchleaf.analysis.core.escape import Reach, escape
 from torchleaf.analysis.core.events import FlagSet
 from torchleaf.analysis.core.facts import (
     as_tensor,
@@ -14,14 +15,25 @@ from torchleaf.analysis.core.facts import (
     facts_of,
     new_tensor,
     note_kept,
+    set_grad,
     update,
     update_each,
     update_perhaps,
 )
 from torchleaf.analysis.core.joins import blur_facts
 from torchleaf.analysis.core.machine import Machine
-from torchleaf.analysis.core.tensors import GRAD, Cut, Facts, Grad, Input, Modes, Step, Tensor
-from torchleaf.analysis.core.values import NONE, Value
+from torchleaf.analysis.core.tensors import (
+    GRAD,
+    UNKNOWN_GRAD,
+    Cut,
+    Facts,
+    Grad,
+    Input,
+    Modes,
+    Step,
+    Tensor,
+)
+from torchleaf.analysis.core.values import NONE, Items, Tuple, Value
 from torchleaf.analysis.pytorch.arguments import tensors_in
 from torchleaf.analysis.pytorch.factories import flag_of, forgive_integer
 from torchleaf.analysis.pytorch.gradients import gradient_for
@@ -115,7 +127,7 @@ def _detach_in_place(call: Call) -> Value:
     def change(facts: Facts, modes: Modes) -> Facts:
         # Under `inference_mode`, or to a tensor made there, it does nothing.
         detached = _cut_off(facts, step)
-        if modes.inference is None:
+        if modes.inference is None or facts.inference == "perhaps":
             return blur_facts([facts, detached])
         return facts if modes.inference or facts.inference else detached
 
@@ -179,4 +191,12 @@ def retain_grad(call: Call) -> Value:
             m.unseen_retain = m.tick()
 
     m.split(call.args[0], handle)
+    return NONE
+
+
+@native("torch.utils.swap_tensors")
+def _swap(call: Call) -> Value:
+    escape(call.m, call.values(), Reach.ANYTHING)
+    for tensor in tensors_in(Tuple(Items.of(call.values()))):
+        set_grad(call.m, tensor, UNKNOWN_GRAD)
     return NONE

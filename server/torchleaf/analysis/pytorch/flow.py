@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from torchleaf.analysis import limits
 from torchleaf.analysis.core.choices import Choice, Tree, combine, leaves, size
@@ -22,7 +22,7 @@ class Flow(NamedTuple):
     recording: bool | None
     cut: Cut | None
     switched: Place | None
-    inference: Place | None
+    inference: Place | Literal["perhaps"] | None
     presumed: bool
 
 
@@ -48,8 +48,7 @@ def flow_of(m: Machine, inputs: Sequence[Input]) -> Tree[Flow]:
             elif wanted is False:
                 wanted = None
         presumed = bool(wanted) and (presumed or modes.presumed == "method")
-        inference = modes.switched if modes.inference else None
-        return Flow(wanted, modes.records, cut, modes.switched, inference, presumed)
+        return Flow(wanted, modes.records, cut, modes.switched, modes.inferring, presumed)
 
     for edge in inputs:
         for facts in leaves(edge.facts):

@@ -146,7 +146,8 @@ def _other_context(m: Machine, manager: Value) -> Value:
 def _current_gpu(modes: Modes, device: Device | None) -> Modes:
     if device is None or device.kind is None:
         return modes._replace(gpu=device.symbol if device else None)
-    return modes if device.index is None else modes._replace(gpu=device.index)
+    is_ignored = device.index is None or (isinstance(device.index, int) and device.index < 0)
+    return modes if is_ignored else modes._replace(gpu=device.index)
 
 
 @native("torch.cuda.set_device", "torch.accelerator.set_device_index")

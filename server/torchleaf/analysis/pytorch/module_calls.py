@@ -146,7 +146,9 @@ def _check_rebuilt(m: Machine, layer: Instance) -> None:
         frame.receiver is owner and getattr(frame.site.function, "name", "") == "forward"
         for frame in frames
     )
-    if in_forward and (tensors := _trainable(m, layer)):
+    # A container that is built here may only wrap layers that the module has had all along.
+    tensors = [t for t in _trainable(m, layer) if t.born >= m.frame.born] if in_forward else []
+    if tensors:
         m.record(LayerRebuilt(m.here, layer, tensors))
 
 

@@ -229,10 +229,24 @@ def _submodules(call: Call, module: Instance) -> Value:
     )
 
 
+def _children_first(entries: list[Entry]) -> list[Entry]:
+    """They are given with each module before its children."""
+    done: list[Entry] = []
+    waiting: list[Entry] = []
+    for entry in entries:
+        while waiting and waiting[-1].value is not entry.owner:
+            done.append(waiting.pop())
+        waiting.append(entry)
+    return done + waiting[::-1]
+
+
 @module_method("apply")
 def _apply(call: Call, module: Instance) -> Value:
     m = call.m
-    modules = _submodules(Call(m, name="modules"), module)
+    found = contents(m, module)
+    modules = _listing(
+        Call(m), _children_first(found.modules), None if found.complete else m.unknown()
+    )
 
     def visit(value: Value) -> None:
         m.apply(call.arg(1, "fn"), value)

@@ -17,7 +17,7 @@ from torchleaf.analysis.pytorch import containers, data, optimizers, parallel, s
 from torchleaf.analysis.pytorch.arguments import expose, tensors_in
 from torchleaf.analysis.pytorch.constructors import legacy_constructor
 from torchleaf.analysis.pytorch.devices import legacy_type
-from torchleaf.analysis.pytorch.distributions import DISTRIBUTIONS, distribution
+from torchleaf.analysis.pytorch.distributions import DISTRIBUTIONS, distribution, other_distribution
 from torchleaf.analysis.pytorch.layers import layer_class
 from torchleaf.analysis.pytorch.operations import operate
 from torchleaf.analysis.pytorch.tensor_members import tensor_method
@@ -130,8 +130,8 @@ def _call(call: Call) -> Value:
         return operate(call)
     if made := legacy_constructor(call):
         return made
-    if name.startswith("torch.distributions.") and call.short_name in DISTRIBUTIONS:
-        return distribution(call)
+    if name.startswith("torch.distributions.") and call.short_name[0].isupper():
+        return distribution(call) if call.short_name in DISTRIBUTIONS else other_distribution(call)
     if name.startswith("torch.nn.init."):
         return call.arg(0, "tensor") if name.endswith("_") else m.unknown()
     if _INERT.match(name):

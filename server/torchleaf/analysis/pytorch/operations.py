@@ -11,6 +11,7 @@ from torchleaf.analysis.core.events import InferenceSaved, OddAttribute
 from torchleaf.analysis.core.facts import as_tensor, common, facts_of, is_tensor, vague_tensor
 from torchleaf.analysis.core.joins import blur_facts, may_be_any, stand_in
 from torchleaf.analysis.core.machine import Machine
+from torchleaf.analysis.core.places import Place
 from torchleaf.analysis.core.tensors import FACTS, GRAD, UNKNOWN_GRAD, Facts, Input, Step, Tensor
 from torchleaf.analysis.core.values import NONE, Items, Kind, Tuple, Unknown, Value
 from torchleaf.analysis.pytorch.arguments import described, expose, operands, tensors_in
@@ -255,7 +256,7 @@ def _check_saves(m: Machine, step: Step, flow: Tree[Flow]) -> None:
     for edge in step.inputs:
         for tensor in edge.saves:
             facts = tensor.slots.get(FACTS)
-            if isinstance(facts, Facts) and facts.inference is not None:
+            if isinstance(facts, Facts) and isinstance(facts.inference, Place):
                 recorded = all(option.recording and option.wanted for option in leaves(flow))
                 if recorded and edge.sure and common(edge.facts).requires_grad:
                     m.record(InferenceSaved(m.here, facts))

@@ -36,6 +36,9 @@ OPTIMIZERS = frozenset(
         "SGD SparseAdam".split()
     )
 )
+SKIPS_WITH, SKIPS = "<skips with>", "<skips>"
+"""An optimizer's slot for the framework that wraps it, and the slot that is set on that one once
+it makes `step` and `zero_grad` do nothing on some passes."""
 _PARAMS, _GROUPS = Const("params"), "<groups>"
 
 
@@ -98,9 +101,15 @@ def _tensors(m: Machine, optimizer: Instance) -> Items:
     return _tensors_of(m, held.items) if isinstance(held, List) else Items.some([m.unknown()])
 
 
+def _may_skip(optimizer: Instance) -> bool:
+    wrappers = leaves(optimizer.slots.get(SKIPS_WITH))
+    return any(isinstance(wrapper, Instance) and SKIPS in wrapper.slots for wrapper in wrappers)
+
+
 @module_method("zero_grad", owner=OPTIMIZER)
 def _zero_grad(call: Call, optimizer: Instance) -> Value:
     to_none = known_truth(call.m, call.given(1, "set_to_none"), default=True)
+    to_none = None if to_none and _may_skip(optimizer) else to_none
     for tensor in _tensors(call.m, optimizer).values:
         zero_grad(call.m, tensor, to_none)
     return NONE
@@ -119,6 +128,8 @@ def _step(call: Call, optimizer: Instance) -> Value:
     is_starved = facts and all(grad.is_none for options in grads for grad in options)
     starved = grads[0][0] if is_starved else None
     m.record(OptimizerStepped(m.here, optimizer, facts, starved, m.last_backward))
+    if _may_skip(optimizer):
+        return result
     time = m.tick()
     for value, options in zip(items.values, grads, strict=True):
         if isinstance(value, Tensor) and all(grad.state == "filled" for grad in options):

@@ -6,15 +6,26 @@ from collections.abc import Callable
 
 from torchleaf.analysis import limits
 from torchleaf.analysis.core.calls import Call
-from torchleaf.analysis.core.choices import Tree
+from torchleaf.analysis.core.choices import Tree, agreed, leaves
 from torchleaf.analysis.core.escape import Reach, escape
 from torchleaf.analysis.core.events import SwappedReplicated
 from torchleaf.analysis.core.facts import is_tensor
 from torchleaf.analysis.core.machine import Machine
 from torchleaf.analysis.core.tensors import Device
-from torchleaf.analysis.core.values import NONE, Const, Dict, Instance, List, Tuple, Value, pair
+from torchleaf.analysis.core.values import (
+    MISSING,
+    NONE,
+    Const,
+    Dict,
+    Instance,
+    List,
+    Tuple,
+    Value,
+    pair,
+)
 from torchleaf.analysis.python.dicts import dict_of, entries
 from torchleaf.analysis.pytorch.arguments import tensors_in
+from torchleaf.analysis.pytorch.devices import as_device
 from torchleaf.analysis.pytorch.modules import initialise, module_method, move_module
 from torchleaf.analysis.pytorch.moves import Destination, move
 from torchleaf.analysis.pytorch.registry import adopt, contents
@@ -22,7 +33,7 @@ from torchleaf.analysis.pytorch.registry import adopt, contents
 DATA_PARALLEL = "torch.nn.DataParallel"
 DISTRIBUTED = "torch.nn.parallel.DistributedDataParallel"
 SHARDED = "torch.distributed.fsdp.FullyShardedDataParallel"
-_GPUS = "<gpus>"
+_GPUS, _OUTPUT = "<gpus>", "<output>"
 
 
 def each_tensor(
@@ -68,6 +79,7 @@ def _wrap(call: Call, wrapper: Instance) -> Value:
         escape(m, [module], Reach.ANYTHING)  # Its parameters are flattened, and become views.
     elif call.name.startswith(DATA_PARALLEL):
         ids = call.given(2, "device_ids") or NONE
+        m.write(wrapper, _OUTPUT, call.given(3, "output_device") or NONE)
         m.write(wrapper, _GPUS, pair(Const(0), Const(1)) if ids == NONE else Tuple(m.items(ids)))
         if len(_gpus(m, wrapper) or "..") == 1 and isinstance(module, Instance):
             move_module(m, module, Destination(True, Device("cuda", (_gpus(m, wrapper) or [0])[0])))
@@ -106,7 +118,9 @@ def _replicate(call: Call, wrapper: Instance) -> Value:
         _second_replica(call.rest(), wrapper, module, gpus[1])
     target = Destination(True, Device("cuda", gpus[0]) if gpus else None, copies=None)
     result = m.call(module, _scattered(call.rest(), target))
-    # The replicas' results are gathered into new tensors.
+    # The replicas' results are gathered into new tensors. A single replica's stay where they are.
+    if (output := m.read(wrapper, _OUTPUT)) not in (NONE, MISSING) and len(gpus or "..") > 1:
+        target = target._replace(device=(gpus and agreed(leaves(as_device(m, output)))) or None)
     return each_tensor(m, result, lambda tensor: _gathered(m, tensor, target))
 
 

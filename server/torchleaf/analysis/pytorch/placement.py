@@ -29,6 +29,9 @@ def same_device(current: Device | None, target: Device | None) -> Tree[bool] | N
     if current == target:
         return True
     if current.kind is not None and target.kind is not None:
+        is_open = current.is_any_gpu or target.is_any_gpu
+        if is_open and current.kind != target.kind and {current.kind, target.kind} & {"mps", "xpu"}:
+            return False if CPU in (current, target) else None
         numbered = Unknown not in (type(current.index), type(target.index))
         return False if current.kind != target.kind or numbered else None
     if current == CPU and target.symbol is not None:

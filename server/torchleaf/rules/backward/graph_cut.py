@@ -72,6 +72,7 @@ def check(evidence: Evidence) -> Iterator[Mistake]:
     yield from _starved(evidence)
     for event in evidence.of(InferenceSaved):
         mode = event.tensor.inference
+        assert isinstance(mode, Place)
         yield Mistake(
             event,
             f"{named(event.tensor, 'a tensor')} is made under `inference_mode`, "
@@ -80,7 +81,7 @@ def check(evidence: Evidence) -> Iterator[Mistake]:
             [Label(event.place, "RuntimeError here")],
             certainty(event, {}),
             raises="RuntimeError",
-            cures=[UseNoGrad(mode)] if mode else [],
+            cures=[UseNoGrad(mode)],
         )
 
 

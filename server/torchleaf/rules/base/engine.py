@@ -9,7 +9,7 @@ from dataclasses import replace
 from torchleaf.analysis.core.choices import Path
 from torchleaf.analysis.core.entries import Entry
 from torchleaf.analysis.core.machine import expects
-from torchleaf.analysis.core.places import Node
+from torchleaf.analysis.core.places import Node, Place
 from torchleaf.analysis.core.snapshots import occurs
 from torchleaf.analysis.results import Candidate, Finding, Related
 from torchleaf.rules.base.cures import Cure
@@ -28,14 +28,39 @@ def judge(
     found = [
         (rule, mistake) for rule in rules for mistake in _justified(list(rule.check(evidence)))
     ]
+    failing: dict[Node, set[Node]] = defaultdict(set)
+    for _, mistake in found:
+        failing[mistake.event.place.node].update(
+            call.node for _, call in _calls(mistake.event.place)
+        )
     for rule, mistake in sorted(found, key=lambda pair: pair[1].event.time):
         is_expected = mistake.raises and expects(mistake.event.handled, mistake.raises)
         # A guard around leftover code may rule out just the device on which this would fail.
         is_guarded = entry.is_guarded and mistake.severity != "error" and rule.rank >= 0
         if not (is_expected or is_guarded or mistake.event.doubted):
-            if entry.kind == "leftover" and mistake.severity == "error":
+            if mistake.severity == "error" and (
+                entry.kind == "leftover" or _spares_a_caller(entry, mistake, failing)
+            ):
                 mistake = replace(mistake, severity="warning")
             yield _candidate(evidence.source, rule, mistake), tuple(mistake.cures)
+
+
+def _calls(place: Place) -> Iterator[tuple[Node, Place]]:
+    """The functions that are running at a place, innermost first, each with its call."""
+    while place.site.function and place.site.caller:
+        yield place.site.function, place.site.caller
+        place = place.site.caller
+
+
+def _spares_a_caller(entry: Entry, mistake: Mistake, failing: dict[Node, set[Node]]) -> bool:
+    """Whether the code at fault also runs for a call that does not make it fail."""
+    at, symptom = mistake.at.place or mistake.event.place, mistake.event.place
+    own = {function for function, _ in _calls(at)}
+    return any(
+        not entry.callers.get(function, set()) <= failing[symptom.node]
+        for function, _ in _calls(symptom)
+        if function in own
+    )
 
 
 def _justified(mistakes: list[Mistake]) -> Iterator[Mistake]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Iterable
 
 from torchleaf.analysis.core.entries import Entry
@@ -10,11 +11,18 @@ from torchleaf.analysis.core.places import Place, Site
 from torchleaf.analysis.core.tensors import Tensor
 from torchleaf.analysis.core.values import Instance
 from torchleaf.analysis.results import Note
+from torchleaf.rules.base.chains import chain_to
 from torchleaf.rules.base.rule import Evidence
-from torchleaf.source.syntax import DEFINITIONS
+from torchleaf.source.effects import effects_of
+from torchleaf.source.syntax import DEFINITIONS, has_attribute, last_name
 from torchleaf.source.text import Span
 
 OPEN_OPTIMIZER = Note("an optimizer holds more than is known", ())
+
+
+DEFAULT_DEVICE = Note("a script that imports this file sets the default device", ())
+TRAINED_BY_NAME = "another file takes the parameters of "
+"""With an attribute's name after it. This and the last are settled by looking at other files."""
 
 
 def trail(place: Place | None, until: Site | None = None) -> tuple[Span, ...]:
@@ -44,7 +52,7 @@ def notes_of(entry: Entry, evidence: Evidence) -> dict[Note, Span | None]:
     found: dict[Note, Span | None] = dict.fromkeys(
         notes("optimised", {facts.tensor for facts in given})
         + notes("in a loss", reached)
-        + notes("grad read", evidence.grad_read)
+        + notes("grad read", evidence.grad_read | _differentiated_by(evidence))
         + notes("fed", {event.optimizer for event in steps if event.starved is None})
         + notes("applied", (layer for layer in held if isinstance(layer, Tensor) and layer.used))
         + [OPEN_OPTIMIZER for event in built if not event.complete]
@@ -53,3 +61,25 @@ def notes_of(entry: Entry, evidence: Evidence) -> dict[Note, Span | None]:
         is_older = made.born <= entry.started
         found[Note(kind, trail(made.place))] = place.span if place and is_older else None
     return found
+
+
+def _differentiated_by(evidence: Evidence) -> set[Tensor | None]:
+    """The inputs of `autograd.grad`, and the leaves of which they are parts or copies."""
+    events = evidence.of(Backward)
+    wanted = [facts for event in events for tensor in event.wanted for facts in tensor.values()]
+    chains = filter(None, map(chain_to, wanted))
+    return {facts.tensor for facts in (*wanted, *(chain.leaf for chain in chains))}
+
+
+def is_differentiated_by(module: Instance, name: str) -> bool:
+    """Whether its methods give `self.name` to `autograd.grad`, and so see to it themselves."""
+    classes = [cls.node for cls in module.cls.lineage if cls.node]
+    nodes = (node for cls in classes if "grad" in effects_of(cls).calls for node in ast.walk(cls))
+    calls = (
+        node for node in nodes if isinstance(node, ast.Call) and last_name(node.func) == "grad"
+    )
+    return any(
+        has_attribute(inputs, name)
+        for call in calls
+        for inputs in (*call.args[1:2], *(k.value for k in call.keywords if k.arg == "inputs"))
+    )

@@ -9,9 +9,11 @@ from torchleaf.analysis.core.tensors import CPU, FACTS, Facts, Tensor
 from torchleaf.rules.base.cures import Cure, OnDeviceOf, RegisterBuffer
 from torchleaf.rules.base.discards import discards, loop_discards
 from torchleaf.rules.base.finding import Label, Mistake
+from torchleaf.rules.base.notes import DEFAULT_DEVICE
 from torchleaf.rules.base.rule import Evidence, Rule
 from torchleaf.rules.base.strays import ancestry, held_plainly
 from torchleaf.rules.base.wording import code, condition_note, device_name, named
+from torchleaf.source.effects import effects_of
 
 PAGE = """
 One operation gets tensors from two devices.
@@ -114,7 +116,13 @@ def check(evidence: Evidence) -> Iterator[Mistake]:
             notes=condition_note(hit.conditions),
             cures=cures,
             cause=known or (at.place if held else stray.placed),
+            unless=[DEFAULT_DEVICE] if event.entered and _has_default_device(stray) else [],
         )
+
+
+def _has_default_device(facts: Facts) -> bool:
+    words = effects_of(facts.placed.node).words if facts.placed else set()
+    return facts.device == CPU and words.isdisjoint(("device", "cpu", "to", "from_numpy"))
 
 
 def _on_device_of(stray: Facts, other: Facts) -> list[Cure]:

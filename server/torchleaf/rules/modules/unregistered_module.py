@@ -5,9 +5,10 @@ from collections.abc import Iterator
 
 from torchleaf.analysis.core.events import LayerRebuilt, LayersHeld
 from torchleaf.analysis.core.tensors import Tensor
+from torchleaf.analysis.results import Note
 from torchleaf.rules.base.cures import Wrap
 from torchleaf.rules.base.finding import Label, Mistake
-from torchleaf.rules.base.notes import notes
+from torchleaf.rules.base.notes import TRAINED_BY_NAME, is_differentiated_by, notes
 from torchleaf.rules.base.rule import Evidence, Rule
 from torchleaf.rules.base.wording import code
 from torchleaf.source.effects import effects_of
@@ -72,7 +73,8 @@ _SETS_WEIGHTS = frozenset(
 def check(evidence: Evidence) -> Iterator[Mistake]:
     for held in evidence.of(LayersHeld):
         own = [cls for cls in held.module.cls.lineage if cls.node is not None]
-        if not any(_MANAGES_ITS_OWN & cls.slots.keys() for cls in own):
+        is_managed = any(_MANAGES_ITS_OWN & cls.slots.keys() for cls in own)
+        if not is_managed and not is_differentiated_by(held.module, held.name):
             yield _held(held)
     for event in evidence.of(LayerRebuilt):
         if _is_unconditional(event) and not evidence.optimised.intersection(event.tensors):
@@ -106,7 +108,11 @@ def _held(event: LayersHeld) -> Mistake:
         [Label(None if isinstance(first, Tensor) else first.place, "never registered")],
         notes=[f"use {code(f'nn.{wrapper}')}"] if wrapper else [],
         cures=[Wrap(event.place, wrapper)] if wrapper and event.is_flat else [],
-        unless=notes("optimised", event.tensors) + notes("adopted, listed", event.held),
+        unless=[
+            *notes("optimised, grad read", event.tensors),
+            *notes("adopted, listed", event.held),
+            Note(TRAINED_BY_NAME + event.name, ()),
+        ],
         needs=needs,
     )
 

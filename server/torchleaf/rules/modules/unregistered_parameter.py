@@ -7,10 +7,11 @@ from dataclasses import replace
 from torchleaf.analysis.core.events import ModuleStored
 from torchleaf.analysis.core.snapshots import Hit
 from torchleaf.analysis.core.tensors import Facts
+from torchleaf.analysis.results import Note
 from torchleaf.rules.base.chains import chain_to, upstream
 from torchleaf.rules.base.cures import CopyInto, Cure, MakeLeaf, Wrap
 from torchleaf.rules.base.finding import Label, Mistake
-from torchleaf.rules.base.notes import OPEN_OPTIMIZER, notes
+from torchleaf.rules.base.notes import OPEN_OPTIMIZER, TRAINED_BY_NAME, is_differentiated_by, notes
 from torchleaf.rules.base.rule import Evidence, Rule, certainty
 from torchleaf.rules.base.wording import code, condition_note, cpu_note, how_made
 from torchleaf.source.index import changed_attributes, index_of
@@ -92,12 +93,16 @@ def _untrained(evidence: Evidence, event: ModuleStored, hit: Hit[Facts]) -> Iter
         event.name in changed_attributes(cls) for cls in classes
     ):
         return
+    if is_differentiated_by(event.module, event.name or ""):
+        return
     needs = [notes("listed", [event.module])]
     # Code that is not seen may hand it to an optimizer, or replace it.
     uses = index_of(evidence.source).attributes(event.name or "")
     if any(last_name(use.value) != "self" for use in uses):
         needs.append(notes("in a loss", [leaf.tensor]))
-    unless = [OPEN_OPTIMIZER, *notes("optimised, grad read", [hit.value.tensor, leaf.tensor])]
+    tensors = [hit.value.tensor, leaf.tensor]
+    unless = [OPEN_OPTIMIZER, Note(f"{TRAINED_BY_NAME}{event.name}", ())]
+    unless += notes("optimised", tensors) + notes("grad read", tensors, until=event.place.site)
     yield replace(_unregistered(event, hit, leaf), unless=unless, needs=needs)
 
 
