@@ -30,7 +30,7 @@ def main(folder: Path) -> None:
     for path in sorted(folder.rglob("*.py")):
         source = workspace.source(str(path))
         resolver = workspace.resolver(source)
-        report = examine(source, Settings(), resolver, observe=True, visible=lambda _: True)
+        report = examine(source, Settings(), resolver, observe=True)
         findings.update({f"{place(one.span)} {one.rule}": "found" for one in report.unfiltered})
         for one in explain_bindings(report):
             for name in ("is_leaf", "requires_grad", "device", "dtype"):

@@ -15,12 +15,12 @@ INTRODUCTION = """\
 
 | Severity | Meaning |
 |---|---|
-| error | It will raise, on any machine |
-| warning | It is silently wrong, or fails only on some machines or paths |
+| error | It will raise, on any machine and for any caller |
+| warning | It is silently wrong, or fails only for some machines, paths or callers |
 | hint | Worth knowing; no harm is seen |
 
-A **safe** fix keeps values, dtype, device and the random stream, and changes only what the finding
-names. A fix is offered only if analysing the fixed text shows the finding gone and no new one.
+[Fixes](fixes.md) says what a safe fix is. One that a page calls safe is marked unsafe where some
+caller's values are not known.
 [What the analysis knows](analysis.md) lists the mistakes that no rule can tell from an idiom.
 
 | Rule | At most | The mistake |

@@ -36,7 +36,7 @@ def alarms(text):
 
 
 def fixed(text, unsafe=False, settings=None):
-    return fix_all(report(text, settings), unsafe).report.source.text
+    return fix_all(report(text, settings), unsafe).source.text
 
 
 def learners(ran):

@@ -16,7 +16,7 @@ def check(tmp_path):
     """Writes the files, and examines the last."""
     workspaces = []
 
-    def run(files, visible=None, python=None):
+    def run(files, is_excluded=lambda path: False, python=None):
         for name, text in {"pyproject.toml": "", **files}.items():
             path = tmp_path / name
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -24,7 +24,7 @@ def check(tmp_path):
         workspaces.append(Workspace(python and str(tmp_path / python)))
         source = workspaces[-1].source(str(path))
         resolver = workspaces[-1].resolver(source)
-        return examine(source, Settings(), resolver, observe=True, visible=visible)
+        return examine(source, Settings(), resolver, observe=True, is_excluded=is_excluded)
 
     yield run
     for workspace in workspaces:
@@ -73,12 +73,12 @@ def test_base_class_from_a_relative_import(check):
     assert places(report) == [("unregistered-parameter", "net.py", 6)]
 
 
-def test_finding_sits_at_a_cause_that_the_user_can_see(check):
+def test_finding_sits_at_its_cause_unless_that_file_is_excluded(check):
     files = {"maker.py": MAKE, "main.py": "from maker import make\nw = make()\n" + USE}
-    seen = check(files, visible=lambda path: True)
+    seen = check(files)
     assert places(seen) == [("non-leaf-grad", "maker.py", 3)]
     assert seen.findings[0].related[-1].span.source is seen.source
-    unseen = check(files)
+    unseen = check(files, is_excluded=lambda path: True)
     assert places(unseen) == [("non-leaf-grad", "main.py", 2)]
     assert unseen.findings[0].related[0].span.source.path.endswith("maker.py")
 
@@ -103,7 +103,7 @@ def test_import_cycle(check):
             "b.py": "from a import make, other\nother()\nw = make()\n" + USE,
         }
     )
-    assert places(report) == [("non-leaf-grad", "b.py", 3)]
+    assert places(report) == [("non-leaf-grad", "a.py", 4)]
 
 
 def test_types_from_an_installed_package(check):
@@ -149,7 +149,7 @@ def test_a_long_detour_through_plain_code_leaves_steps_for_the_tensors(check):
     )
     main = "import sys\nfrom library import start\nw = start(sys.argv[1])\n" + USE
     assert places(check({"library.py": library, "main.py": main})) == [
-        ("non-leaf-grad", "main.py", 3)
+        ("non-leaf-grad", "library.py", 3)
     ]
 
 

@@ -33,7 +33,7 @@ def test_json(project, check):
     assert "`w`" in finding["message"]
     assert finding["related"][-1].keys() == {"path", "cell", "line", "column", "message"}
     assert (5, 17) in [(one["line"], one["column"]) for one in finding["related"]]
-    assert finding["fixes"][0].keys() == {"title", "safe"}
+    assert finding["fixes"][0].keys() == {"title", "safe", "path"}
     assert result.err.startswith("Found 1 warning in 1 file.\n1 can be fixed with `--fix`.\n")
 
 
@@ -97,13 +97,6 @@ def test_a_cause_in_another_checked_file_is_reported_there_once(project, check):
     (finding,) = check("--min-severity=hint").json
     assert (finding["path"], finding["line"], finding["rule"]) == ("maker.py", 4, "non-leaf-grad")
     assert {"a.py", "b.py"} <= {one["path"] for one in finding["related"]}
-
-
-def test_a_cause_in_an_unchecked_file_is_reported_in_the_checked_one(project, check):
-    project({"a.py": USER, "maker.py": MAKER})
-    (finding,) = check("a.py").json
-    assert finding["path"] == "a.py"
-    assert "maker.py" in {one["path"] for one in finding["related"]}
 
 
 def test_the_file_that_holds_the_cause_supplies_the_fixes(project, check):

@@ -80,9 +80,9 @@ def test_a_file_that_changes_meanwhile_is_left_alone(project, check, monkeypatch
     project({"a.py": BUGGY})
     fix_all = checker.fix_all
 
-    def while_the_user_saves(*arguments):
+    def while_the_user_saves(*arguments, **more):
         project({"a.py": CLEAN})
-        return fix_all(*arguments)
+        return fix_all(*arguments, **more)
 
     monkeypatch.setattr(checker, "fix_all", while_the_user_saves)
     result = check("--fix")

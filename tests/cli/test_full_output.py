@@ -35,7 +35,10 @@ def test_labels_notes_and_fixes():
         mark(source, "ones(3)", "the leaf"),
         mark(source, "w.grad", "None here"),
         notes=("fine on the CPU",),
-        fixes=(Offer("Make it there", True, "ones(3, device=device)"), Offer("Guess", False)),
+        fixes=(
+            Offer("Make it there", True, mark(source, "w", "").span, "ones(3, device=device)"),
+            Offer("Guess", False, mark(source, "w", "").span),
+        ),
     ) == picture("""
           --> a.py:1:5
          1 | w = ones(3).to(device)

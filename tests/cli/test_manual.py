@@ -33,7 +33,8 @@ def test_commands_print_what_is_shown(cli, project, page):
     project(dict(re.findall(r"`(\w+\.py)`:\n\n```python\n(.*?)```", PAGES[page][1], re.S)))
     for block in blocks(page, "console"):
         command, _, output = block.partition("\n")
-        assert cli(*shlex.split(command.removeprefix("$ torchleaf "))).out.strip() == output.strip()
+        printed = cli(*shlex.split(command.removeprefix("$ torchleaf "))).out
+        assert printed.replace(sys.prefix, "/home/me/project/.venv").strip() == output.strip()
 
 
 def test_json_has_the_keys_shown(cli):

@@ -1,7 +1,7 @@
 """The fixes of a file with many findings are verified together."""
 
 from tests.support import program, report
-from torchleaf.views import actions
+from torchleaf.check import report as pipeline
 from torchleaf.views.actions import fixes_for, fixes_for_each
 
 CURABLE = "a{0} = torch.ones(2, requires_grad=True).to(device)\nprint(a{0}.grad)\n"
@@ -21,13 +21,13 @@ def test_they_get_the_same_fixes_as_one_by_one():
 
 
 def test_more_findings_take_no_more_analyses(monkeypatch):
-    analyse, counts = actions.examine, []
+    analyse, counts = pipeline.analyse, []
 
     def counted(*arguments, **more):
         counts[-1] += 1
         return analyse(*arguments, **more)
 
-    monkeypatch.setattr(actions, "examine", counted)
+    monkeypatch.setattr(pipeline, "analyse", counted)
     for copies in (8, 40):
         counts.append(0)
         found = many(copies)

@@ -3,7 +3,7 @@
 import pytest
 
 from tests import oracle
-from tests.support import alarms, fixed, program
+from tests.support import alarms, fixed, program, report
 
 NET = """
 class Net(nn.Module):
@@ -57,3 +57,52 @@ def test_critics_loss_does_not_train_the_generator():
     cured = fixed(program(body), unsafe=True)
     assert "critic(fake.detach()).backward()" in cured
     assert oracle.run(cured).result > 0
+
+
+WORKING = {
+    "a number": "def spread(scale):\n    return scale * torch.ones(3)\nspread(2.0)\nspread(torch.ones(3).cuda())",
+    "a name that is rebound": "def f(x):\n    y, x = x, 3\n    return y * torch.ones(x)\nf(torch.ones(3).cuda())",
+    "a write through NumPy": "layer = nn.Linear(3, 1).cuda()\nlayer.weight.data.numpy()[:] = 0",
+    "a write by the caller": "def view(t):\n    return t.numpy().reshape(-1)\nview(torch.ones(3).cuda()).fill(0)",
+    "a shuffle": "t = torch.ones(3).cuda()\nnp.random.shuffle(t.numpy())",
+    "a local torch": "def f(torch=None):\n    w = nn.Linear(1, 1).bias\n    w += 1\nf()",
+    "an import further down": "def f():\n    w = nn.Linear(1, 1).bias\n    w += 1\n    import torch\nf()",
+}
+BUFFER = """
+class Shift(nn.Module):
+    {}
+    def __init__(self):
+        super().__init__()
+        self.{name} = torch.ones(3)
+    def forward(self, x):
+        return x + self.{name}
+Shift().cuda()(torch.ones(3).cuda())
+"""
+WORKING |= {
+    "a buffer with a default": BUFFER.format("shift = None", name="shift"),
+    "a private buffer": BUFFER.format("pass", name="__shift"),
+    "a buffer that becomes a number": BUFFER.format("def off(self): self.shift = 0", name="shift"),
+    "a buffer read by name": BUFFER.format(
+        "def get(self, key): return vars(self)[key]", name="shift"
+    ),
+}
+
+
+@pytest.mark.parametrize("title", WORKING)
+def test_no_fix_where_the_new_code_would_fail_or_lose_a_write(title):
+    found = report(text := program(WORKING[title] + "\n"))
+    assert [finding for finding in found.findings if finding.has_cure or finding.severity != "hint"]
+    assert fixed(text, unsafe=True) == text
+
+
+def test_torch_is_imported_where_only_type_checkers_had_it():
+    text = (
+        "from typing import TYPE_CHECKING\nfrom torch import randn\nif TYPE_CHECKING:\n    import torch\n"
+        "w = randn(3, requires_grad=True)\nw.sum().backward()\nw -= w.grad\n"
+    )
+    assert oracle.run(fixed(text)).ok
+
+
+def test_no_new_quotes_inside_an_f_string():
+    text = program('print(f"{torch.optim.SGD([torch.ones(3, requires_grad=True).cuda()], 1)}")\n')
+    assert fixed(text) != text and '"cuda"' not in fixed(text).splitlines()[-1]

@@ -26,7 +26,7 @@ ANYWHERE = {"textDocument": {"uri": "a"}, "range": {"start": START, "end": START
 RIGGED = f"""
 import os, time
 from torchleaf.lsp import analyst
-from torchleaf.views import actions
+from torchleaf.check.report import Report
 
 def spin(source, resolver):
     while not os.path.exists(source.path) or os.path.exists(source.path + ".forever"):
@@ -44,12 +44,12 @@ def examine(source, settings, resolver, real=analyst.examine, **more):
         spin(source, resolver)
     return 1 / 0 if "# crash" in source.text else real(source, settings, resolver, **more)
 
-def verify(source, settings, resolver, real=actions.examine, **more):
+def again(report, source, *more, real=Report.again):
     if "# slow fixes" in source.text:
-        spin(source, resolver)
-    return real(source, settings, resolver, **more)
+        spin(source, report.resolver)
+    return real(report, source, *more)
 
-analyst.examine, actions.examine = examine, verify
+analyst.examine, Report.again = examine, again
 {SERVE}
 """
 

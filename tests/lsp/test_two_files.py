@@ -117,6 +117,36 @@ async def test_a_finding_in_another_file_is_fixed_and_ignored_from_either(editor
     await editor.shown(maker, "lost-leaf", "unused-suppression")
 
 
+FACTORY = (
+    "import torch\n\ndef make(device):\n    return torch.zeros(3, requires_grad=True).to(device)\n"
+)
+CALLER = USER.replace("make()", "make('cuda')")
+
+
+async def test_a_closed_file_is_fixed_and_ignored_from_the_symptom(editor, tmp_path):
+    write(tmp_path, {"maker.py": FACTORY})
+    maker, user = (tmp_path / "maker.py").as_uri(), editor.open(tmp_path / "user.py", CALLER)
+    await editor.shown(maker, "non-leaf-grad")
+    fold, *_, ignore = await editor.actions(user, "w.grad", only=["quickfix"])
+    for action, text in ((fold, "device=device"), (ignore, "ignore[non-leaf-grad]")):
+        changes = action.edit.document_changes or ()
+        assert all(change.text_document.version is None for change in changes)
+        edits = action.edit.changes or {one.text_document.uri: one.edits for one in changes}
+        assert list(edits) == [maker] and text in edits[maker][0].new_text
+    # An edit to a text that the file no longer has would land anywhere.
+    write(tmp_path, {"maker.py": "# A new line.\n" + FACTORY})
+    assert await editor.actions(user, "w.grad", only=["quickfix"]) == []
+
+
+async def test_saving_fixes_only_the_saved_file_whoever_shows_the_finding(editor, tmp_path):
+    maker = editor.open(tmp_path / "maker.py", FACTORY)
+    user = editor.open(tmp_path / "user.py", CALLER)
+    await editor.shown(maker, "non-leaf-grad")
+    assert await editor.actions(user, "w.grad", only=["source.fixAll"]) == []
+    [action] = await editor.actions(maker, "zeros", only=["source.fixAll"])
+    assert "zeros(3, device=device, requires_grad=True)\n" in editor.edited(action)[maker]
+
+
 @pytest.mark.parametrize("kind", ["rich"])
 async def test_a_file_that_is_written_or_deleted_refreshes(editor, tmp_path):
     maker = tmp_path / "maker.py"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+from collections.abc import Callable
 from typing import Literal, NamedTuple, Protocol
 
 from torchleaf.source.text import Source
@@ -47,6 +48,12 @@ class Resolver(Protocol):
     def type_of(self, source: Source, node: ast.expr) -> Typed | None:
         """The type of an expression, from annotations, stubs and docstrings."""
 
+    def others(self, test: Callable[[str], bool]) -> list[Source] | None:
+        """The project's files whose text passes a test. None if there are too many to look at."""
+
+    def for_file(self, source: Source, *edited: Source) -> Resolver:
+        """One for an analysis of `source`, in which these texts take the place of their files."""
+
     def interrupt(self) -> None:
         """Called before each block. It raises to abandon a run that is no longer wanted."""
 
@@ -68,6 +75,12 @@ class Isolated:
 
     def type_of(self, source: Source, node: ast.expr) -> Typed | None:
         return None
+
+    def others(self, test: Callable[[str], bool]) -> list[Source] | None:
+        return []
+
+    def for_file(self, source: Source, *edited: Source) -> Resolver:
+        return self
 
     def interrupt(self) -> None:
         return None

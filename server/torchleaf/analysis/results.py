@@ -31,10 +31,12 @@ class Related(NamedTuple):
 
 
 class Offer(NamedTuple):
-    """A verified fix, which edits the file of its finding."""
+    """A verified fix."""
 
     title: str
     safe: bool
+    file: Span
+    """The start of the file that it edits."""
     preview: str = ""
     edits: tuple[Edit, ...] = ()
 
@@ -69,7 +71,7 @@ class Finding(NamedTuple):
     @property
     def may_fix(self) -> bool:
         """Whether fixing the whole file would try to cure it."""
-        return self.has_cure and self.is_own and self.weight != "hint"
+        return self.has_cure and self.weight != "hint"
 
 
 class Note(NamedTuple):

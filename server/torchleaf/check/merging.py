@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable
 from typing import TypeVar
 
 from torchleaf.analysis.results import SEVERITIES, Finding
-from torchleaf.check.report import Summary
 from torchleaf.check.settling import with_related
 from torchleaf.rules.base.catalogue import all_rules
 
@@ -20,28 +19,16 @@ def mistake_of(finding: Finding) -> Hashable:
     return finding.span.key, all_rules()[finding.rule].rank < 0
 
 
-def claims(summaries: Mapping[K, Summary]) -> list[tuple[K, Finding]]:
-    """Each finding, with the file whose analysis made it."""
-    # A comment that is of no use to its own file is reported, unless another file needs it.
-    used = {span.key for summary in summaries.values() for span in summary.used_comments}
-    return [
-        (finder, finding)
-        for finder, summary in summaries.items()
-        for finding in summary.findings
-        if finding.span.key not in used
-    ]
-
-
 def merge(
     found: Iterable[tuple[K, Finding]], is_shown: Callable[[Finding], bool] = lambda _: True
 ) -> list[tuple[K, Finding]]:
     """One file speaks for each mistake, and gains the places where the others meet it."""
 
-    def precedence(claim: tuple[K, Finding]) -> tuple[bool, bool, bool, int]:
+    def precedence(claim: tuple[K, Finding]) -> tuple[bool, bool, bool, bool, int]:
         finding = claim[1]
         gravity = SEVERITIES.index(finding.severity)
-        # Only a file's own analysis has fixes.
-        return not is_shown(finding), finding.severity == "hint", not finding.is_own, gravity
+        is_hint = finding.severity == "hint"
+        return not is_shown(finding), is_hint, not finding.fixes, not finding.is_own, gravity
 
     by_mistake: dict[Hashable, list[tuple[K, Finding]]] = defaultdict(list)
     for claim in found:

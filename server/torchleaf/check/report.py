@@ -2,30 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from typing import NamedTuple, cast
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass, field
+from functools import cache, cached_property, partial
+from typing import cast
 
 from torchleaf.analysis.resolver import Resolver
 from torchleaf.analysis.results import Finding, Result, Severity
 from torchleaf.analysis.schedule.entry import Analysis, analyse
+from torchleaf.check.elsewhere import is_done_elsewhere, users_of
 from torchleaf.check.rows import Rows
 from torchleaf.check.running import Judged, judge_all
 from torchleaf.check.settling import kept_gradients, settle
-from torchleaf.check.suppressing import unsuppressed, unused_suppressions, used_comments
+from torchleaf.check.suppressing import UNUSED, unsuppressed, unused_suppressions
 from torchleaf.check.unchecked import UNCHECKED, find_unchecked
 from torchleaf.project.settings import Settings
 from torchleaf.rules.base.cures import Cure
 from torchleaf.source.text import Source, Span
-
-
-class Summary(NamedTuple):
-    """All that is needed of a report to show its findings."""
-
-    findings: Sequence[Finding] = ()
-    used_comments: Sequence[Span] = ()
-    """The ignore comments in other files that silenced one of its findings."""
 
 
 @dataclass(frozen=True)
@@ -33,21 +26,26 @@ class Report:
     source: Source
     settings: Settings
     resolver: Resolver
-    visible: Callable[[str], bool] | None
+    is_excluded: Callable[[str], bool]
     analysis: Analysis
     judged: Judged
-    findings: list[Finding]
-    """Of every severity. Some may lie in other files, if `visible` allows it."""
     unfiltered: list[Finding]
     """Also those that settings or comments turn off. A fix must not add to these either."""
     cures: dict[Hashable, tuple[Cure, ...]]
+    _found_by: dict[str, list[Finding]] = field(default_factory=dict)
+
+    @cached_property
+    def findings(self) -> list[Finding]:
+        """Of every severity. Some may lie in other files."""
+        found = list(unsuppressed(self.unfiltered))
+        if self.settings.enabled(UNUSED):
+            own = [*self.unfiltered, *find_unchecked(self.source)]
+            found += unused_suppressions(self.source, own, self._found_by_users)
+        findings = [configured(f, self.settings) for f in found if self.settings.enabled(f.rule)]
+        return sorted(findings, key=lambda finding: (not finding.is_own, finding.span.start))
 
     def cures_of(self, finding: Finding) -> tuple[Cure, ...]:
         return self.cures.get((finding.rule, finding.span.key), ())
-
-    @property
-    def summary(self) -> Summary:
-        return Summary(self.findings, list(used_comments(self.unfiltered)))
 
     @cached_property
     def rows(self) -> Rows:
@@ -57,6 +55,23 @@ class Report:
     def kept_gradients(self) -> dict[Hashable, Span]:
         return kept_gradients(self.judged.results)
 
+    def again(self, source: Source, edited: Source, watched: Source | None = None) -> Report:
+        """On this or another file of the project, with a new version of that or of any other."""
+        source = edited if source.path == edited.path else source
+        resolver = self.resolver.for_file(source, edited)
+        analysis = analyse(source, resolver, watched=watched)
+        return _report(analysis, self.settings, resolver, self.is_excluded)
+
+    def found_by(self, source: Source) -> list[Finding]:
+        """All that the analysis of this or another file of the project finds."""
+        if source is not self.source and source.path not in self._found_by:
+            self._found_by[source.path] = self.again(source, source).unfiltered
+        return self._found_by.get(source.path, self.unfiltered)
+
+    def _found_by_users(self, span: Span) -> list[Finding] | None:
+        users = users_of(self.resolver, span)
+        return None if users is None else [one for user in users for one in self.found_by(user)]
+
 
 def examine(
     source: Source,
@@ -64,32 +79,27 @@ def examine(
     resolver: Resolver,
     *,
     observe: bool = False,
-    visible: Callable[[str], bool] | None = None,
+    is_excluded: Callable[[str], bool] = lambda path: False,
     kept: Iterable[Result] = (),
 ) -> Report:
     """Hover, hints and `explain` need `observe`. Raises `SourceError` for text past the limits.
 
-    `visible` tells, by path, the other files that are being checked or are open. A finding whose
-    cause lies in one of them sits there; otherwise it sits where the value enters this file.
+    `is_excluded` tells, by path, the other files in which the user wants no finding and no fix.
     """
-    analysis = analyse(source, resolver, observe, kept)
-    judged = judge_all(analysis)
-    settled = settle(judged.results, visible)
-    unfiltered = list(settled)
-    unused = unused_suppressions(source, [*unfiltered, *find_unchecked(source)])
-    findings = [
-        configured(finding, settings)
-        for finding in (*unsuppressed(unfiltered), *unused)
-        if settings.enabled(finding.rule)
-    ]
-    findings.sort(key=lambda finding: (not finding.is_own, finding.span.start))
+    return _report(analyse(source, resolver, observe, kept), settings, resolver, is_excluded)
+
+
+def _report(
+    analysis: Analysis, settings: Settings, resolver: Resolver, is_excluded: Callable[[str], bool]
+) -> Report:
+    source, judged = analysis.source, judge_all(analysis)
+    elsewhere = cache(partial(is_done_elsewhere, resolver, source))
+    settled = settle(judged.results, is_excluded, elsewhere)
     cures: dict[Hashable, tuple[Cure, ...]] = {
         (finding.rule, finding.span.key): judged.cures.get(candidate, ())
         for finding, candidate in settled.items()
     }
-    return Report(
-        source, settings, resolver, visible, analysis, judged, findings, unfiltered, cures
-    )
+    return Report(source, settings, resolver, is_excluded, analysis, judged, list(settled), cures)
 
 
 def unchecked_code(source: Source, settings: Settings) -> list[Finding]:

@@ -16,11 +16,13 @@ def note_key(note: Note) -> tuple[Hashable, ...]:
 
 
 def settle(
-    results: Sequence[Result], visible: Callable[[str], bool] | None = None
+    results: Sequence[Result],
+    is_excluded: Callable[[str], bool] = lambda path: False,
+    is_done_elsewhere: Callable[[Note], bool] = lambda note: False,
 ) -> dict[Finding, Candidate]:
     """One finding for each cause, with the candidate that speaks for it.
 
-    `visible` tells the other files in which the user would see a finding.
+    A finding in an excluded file sits where the value enters the checked one.
     """
     candidates = [candidate for result in results for candidate in result.candidates]
     done: set[Hashable] = set()
@@ -33,13 +35,15 @@ def settle(
 
     groups: dict[Hashable, list[Candidate]] = defaultdict(list)
     for candidate in candidates:
-        if not is_any_done(candidate.unless) and all(map(is_any_done, candidate.needs)):
+        stands = not is_any_done(candidate.unless) and all(map(is_any_done, candidate.needs))
+        # Other files are asked last, since that means reading them.
+        if stands and not any(map(is_done_elsewhere, candidate.unless)):
             # A hint on style stands beside whatever else is wrong at its place.
             groups[candidate.cause.key, candidate.rank < 0].append(candidate)
     settled = {}
     for group in groups.values():
         group.sort(key=_precedence)
-        if finding := _finding(group, visible):
+        if finding := _finding(group, is_excluded):
             settled[finding.span.key, finding.rule] = finding, group[0]
     return dict(settled[key] for key in sorted(settled))
 
@@ -49,12 +53,12 @@ def _precedence(candidate: Candidate) -> tuple[bool, int, int]:
     return severity == "hint", -candidate.rank, SEVERITIES.index(severity)
 
 
-def _finding(group: list[Candidate], visible: Callable[[str], bool] | None) -> Finding | None:
+def _finding(group: list[Candidate], is_excluded: Callable[[str], bool]) -> Finding | None:
     finding, through = group[0].finding, group[0].through
     alike = [other.finding for other in group if other.finding.rule == finding.rule]
     related = [label for other in alike for label in other.related]
     is_hint = finding.severity == "hint"
-    if not finding.is_own and (is_hint or not (visible and visible(finding.span.source.path))):
+    if not finding.is_own and (is_hint or is_excluded(finding.span.source.path)):
         if through is None or is_hint:
             return None
         known = (message for span, message in related if span.key == through.key)

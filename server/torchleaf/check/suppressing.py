@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from difflib import get_close_matches
 
 from torchleaf.analysis.results import Finding
@@ -14,7 +14,7 @@ from torchleaf.rules.base.wording import code
 from torchleaf.source.suppressions import Suppression, find_suppressions
 from torchleaf.source.text import Source, Span
 
-_UNUSED = "unused-suppression"
+UNUSED = "unused-suppression"
 
 
 class _Comments:
@@ -46,36 +46,41 @@ def _with_comments(findings: list[Finding]) -> Iterator[tuple[Finding, list[Supp
     return ((finding, comments[finding.span.source].silencing(finding)) for finding in findings)
 
 
-def used_comments(findings: list[Finding]) -> Iterator[Span]:
-    """The ignore comments of other files, and the names in them, that silence a finding here."""
-    for finding, comments in _with_comments([one for one in findings if not one.is_own]):
-        for comment in comments:
-            yield comment.span
-            yield from (name for name in comment.names or () if name.text == finding.rule)
-
-
 def unsuppressed(findings: list[Finding]) -> Iterator[Finding]:
     return (finding for finding, comments in _with_comments(findings) if not comments)
 
 
-def unused_suppressions(source: Source, findings: list[Finding]) -> Iterator[Finding]:
+def unused_suppressions(
+    source: Source, findings: list[Finding], found_by_users: Callable[[Span], list[Finding] | None]
+) -> Iterator[Finding]:
+    """A comment may be there for a finding that only another file's analysis makes."""
     comments = _Comments(source)
     used: dict[Suppression, set[str]] = defaultdict(set)
-    for finding in findings:
-        for comment in comments.silencing(finding) if finding.is_own else ():
-            used[comment].add(finding.rule)
+
+    def note(findings: list[Finding]) -> None:
+        for finding in findings:
+            for comment in (
+                comments.silencing(finding) if finding.span.source.path == source.path else ()
+            ):
+                used[comment].add(finding.rule)
+
+    note(findings)
+    for comment in comments.all:
+        named = {name.text for name in comment.names or ()}
+        if not used[comment] or named - used[comment]:
+            others = found_by_users(comment.scope if comment.whole_file else comment.span)
+            used[comment].update(all_rules() if others is None else ())
+            note(others or [])
     for comment in comments.all:
         if comment.names == ():
             message = "this comment names no rule, so it ignores nothing"
-            yield Finding(_UNUSED, "hint", message, comment.span)
+            yield Finding(UNUSED, "hint", message, comment.span)
         elif comment.names is None and not comment.whole_file and not used[comment]:
-            yield Finding(_UNUSED, "hint", "there is nothing to ignore here", comment.span)
+            yield Finding(UNUSED, "hint", "there is nothing to ignore here", comment.span)
         for name in comment.names or ():
             if name.text not in all_rules():
                 yield Finding(
-                    _UNUSED, "hint", describe_unknown("rule", name.text, all_rules()), name
+                    UNUSED, "hint", describe_unknown("rule", name.text, all_rules()), name
                 )
             elif name.text not in used[comment]:
-                yield Finding(
-                    _UNUSED, "hint", f"there is no {code(name.text)} to ignore here", name
-                )
+                yield Finding(UNUSED, "hint", f"there is no {code(name.text)} to ignore here", name)

@@ -9,14 +9,14 @@ from functools import cached_property
 from torchleaf.analysis.core.places import Node, Place
 from torchleaf.fixes.fix import Fix
 from torchleaf.fixes.fragments import Fragments
+from torchleaf.fixes.imports import Imports
+from torchleaf.fixes.needs import Need, Test
 from torchleaf.source.effects import effects_of
-from torchleaf.source.index import imports_of, index_of, local_names
+from torchleaf.source.index import index_of, local_names
 from torchleaf.source.lexing import split_rows
 from torchleaf.source.syntax import (
-    IMPORTS,
     code_in,
     header,
-    start_of,
 )
 from torchleaf.source.text import Edit, apply_edits
 
@@ -35,6 +35,12 @@ class Editor(Fragments):
         self.source = place.site.source
         self.node = place.node
         self._imports: list[Edit] = []
+        self._needs: list[Need] = []
+        self._needs_torch = False
+        """Whether the fix makes a file import torch that can so far do without it."""
+
+    def needs(self, code: str, test: Test) -> None:
+        self._needs.append(Need(code, test))
 
     def text(self, node: Node) -> str:
         return self.source.span(node).text
@@ -47,18 +53,27 @@ class Editor(Fragments):
 
     def replace(self, node: Node, text: str) -> Edit:
         span = self.source.span(node)
+        if set("'\"\\").intersection(text).difference(span.text) and any(
+            isinstance(outer, ast.JoinedStr) for outer in index_of(self.source).ancestors(node)
+        ):
+            raise NotApplicable  # Before Python 3.12, a new quote may end the f-string.
         return Edit(span.start, span.end, text)
 
-    def fix(self, title: str, *edits: Edit, safe: bool, preview: str | None = None) -> Fix:
+    def fix(
+        self, title: str, *edits: Edit, safe: bool, preview: str | None = None, always: bool = False
+    ) -> Fix:
+        """`always` says that it suits any caller."""
         shown = " ".join(edits[-1].text.split()) if preview is None else preview
         fits = len(shown) <= _LONGEST_PREVIEW and "#" not in shown
         imports, self._imports = self._imports[:1], []
         return Fix(
             title,
-            safe,
+            safe and not self._needs_torch,
             self.source,
             (*imports, *self._rescued(edits), *edits),
             shown if fits else "",
+            needs=tuple(self._needs),
+            suits_any_caller=always,
         )
 
     def _rescued(self, edits: tuple[Edit, ...]) -> list[Edit]:
@@ -205,48 +220,15 @@ class Editor(Fragments):
 
     def torch(self, submodule: str = "") -> str:
         """The name of `torch`, or of `torch.nn`, here. It is imported if it has none."""
-        names: dict[str, str] = {}
-        for node in self._imports_in_scope():
-            for alias in node.names:
-                if isinstance(node, ast.ImportFrom):
-                    names[f"{node.module}.{alias.name}"] = alias.asname or alias.name
-                elif alias.asname is not None:
-                    names[alias.name] = alias.asname
-                elif alias.name.partition(".")[0] == "torch":
-                    names.setdefault("torch", "torch")
-        if f"torch.{submodule}" in names:
-            return names[f"torch.{submodule}"]
-        if "torch" not in names:
-            self._imports.append(self._import_torch())
-        return names.get("torch", "torch") + (f".{submodule}" if submodule else "")
-
-    def _imports_in_scope(self) -> list[ast.Import | ast.ImportFrom]:
-        scopes = [
-            ancestor
-            for ancestor in self.ancestors
-            if isinstance(ancestor, ast.Module | ast.FunctionDef)
-        ]
-        return [
-            node
-            for scope in reversed(scopes)
-            for node in imports_of(scope)
-            if start_of(node) <= start_of(self.node)
-        ]
-
-    def _import_torch(self) -> Edit:
-        body = self.source.parsed.tree.body
-        imports = [node for node in body if isinstance(node, IMPORTS)]
-        of_torch = [node for node in imports if "torch" in effects_of(node).words]
-        code = [
-            node
-            for node in body
-            if getattr(node, "module", None) != "__future__"
-            and not (isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant))
-        ]
-        first = of_torch[0] if of_torch and of_torch[0].lineno < self.node.lineno else code[0]
-        line = min(node.lineno for node in (first, *getattr(first, "decorator_list", ())))
-        start = self.source.line_starts[line - 1]
-        return Edit(start, start, "import torch" + self.newline)
+        imports = Imports(self.source, self.node)
+        if name := imports.name_of(f"torch.{submodule}"):
+            return name
+        if (name := imports.name_of("torch")) is None:
+            if not imports.is_free("torch"):
+                raise NotApplicable
+            self._imports.append(imports.add_torch())
+            self._needs_torch = not imports.needs_torch()
+        return (name or "torch") + (f".{submodule}" if submodule else "")
 
 
 def method_call(node: ast.AST, *names: str) -> tuple[ast.expr, str] | None:

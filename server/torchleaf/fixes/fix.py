@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from torchleaf.analysis.core.tensors import Facts
+from torchleaf.fixes.needs import Need
 from torchleaf.source.text import Edit, Source
 
 
@@ -21,6 +22,9 @@ class Fix:
     """The new code, on one line, where that says more than the title."""
     leaf: Facts | None = None
     """The device and dtype of the leaf that the new code must be seen to make."""
+    needs: tuple[Need, ...] = ()
+    suits_any_caller: bool = False
+    """Whether it changes nothing that worked, whatever values reach it."""
 
 
 def apart(fixes: Iterable[Fix]) -> list[bool]:

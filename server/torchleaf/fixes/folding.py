@@ -8,6 +8,7 @@ from typing import NamedTuple
 from torchleaf.analysis.core.facts import common
 from torchleaf.analysis.core.tensors import Facts
 from torchleaf.analysis.pytorch.moves import CASTS
+from torchleaf.fixes import needs
 from torchleaf.fixes.editor import Editor, NotApplicable, argument, method_call
 from torchleaf.operators.calls import factory_keywords
 from torchleaf.operators.dtypes import NAMES
@@ -39,7 +40,12 @@ def takes_keywords(name: str, call: ast.Call) -> bool:
     keywords = factory_keywords(f"torch.{name}") or factory_keywords(f"Tensor.{name}")
     given = {keyword.arg for keyword in call.keywords}
     # `normal` takes them only in its form with a size.
-    return len(keywords) == 3 and None not in given and (name != "normal" or len(call.args) == 3)
+    # Pinned memory and `out` tie the result to a device.
+    return (
+        len(keywords) == 3
+        and given.isdisjoint((None, "pin_memory", "out"))
+        and (name != "normal" or len(call.args) == 3)
+    )
 
 
 def factory_behind(facts: Facts) -> Factory:
@@ -133,6 +139,9 @@ class Folding:
         order = self.moved()
         if not order:
             raise NotApplicable
+        for name, test in (("device", needs.is_device), ("dtype", needs.is_dtype)):
+            if name in keywords and not _is_literal(keywords[name]):
+                self.editor.needs(keywords[name], test)
         text = self.editor.text(factory.call)
         return self.editor.with_keywords(
             text, **{name: keywords[name] for name in order}
@@ -142,3 +151,7 @@ class Folding:
 def _looks_like_dtype(node: ast.expr) -> bool:
     name = str(getattr(node, "attr", None) or getattr(node, "id", ""))
     return name in NAMES or "dtype" in name.lower()
+
+
+def _is_literal(code: str) -> bool:
+    return code.startswith(("'", '"', "torch.")) or code.isdigit()

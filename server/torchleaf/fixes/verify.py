@@ -2,20 +2,30 @@
 
 from __future__ import annotations
 
-from collections import Counter
+import ast
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import NamedTuple
 
+from torchleaf.analysis.core.choices import leaves
+from torchleaf.analysis.core.entries import Entry
 from torchleaf.analysis.core.events import FlagSet
-from torchleaf.analysis.core.tensors import Facts
+from torchleaf.analysis.core.facts import as_tensor
+from torchleaf.analysis.core.tensors import UNKNOWN_FACTS, Facts
+from torchleaf.analysis.core.values import Unknown
 from torchleaf.analysis.results import Finding
 from torchleaf.analysis.schedule.entry import Analysis
 from torchleaf.fixes.anchors import Anchor, Anchors
 from torchleaf.fixes.fix import Fix, apart
+from torchleaf.fixes.needs import Test
 from torchleaf.rules.base.cures import Cure
+from torchleaf.source.effects import effects_of
 from torchleaf.source.errors import SourceError
-from torchleaf.source.text import Edit, Source
+from torchleaf.source.index import index_of
+from torchleaf.source.syntax import FUNCTIONS
+from torchleaf.source.text import Edit, Source, Span
 
 _MOST_TRIED_ALONE = 6
 
@@ -26,47 +36,60 @@ class _Trial:
     finding: Finding
     passed: list[Fix]
     """Those of the finding's fixes that have passed so far."""
+    is_sure: bool = True
+    """Whether every caller was seen to give the new code what it needs."""
+
+
+class Program(NamedTuple):
+    """A file whose analysis may run the code that a fix edits."""
+
+    before: list[Finding]
+    """All that the rules find as it is."""
+    run: Callable[[Source, bool], tuple[Analysis, list[Finding]]]
+    """Analyses it with another version of any file, and perhaps keeps the values in that."""
 
 
 @dataclass(frozen=True)
 class Verifier:
-    source: Source
-    before: list[Finding]
-    """All that the rules find in the source as it is."""
+    finder: Program
     cures_of: Callable[[Finding], Sequence[Cure]]
-    run: Callable[[Source], tuple[Analysis, list[Finding]]]
-    """Analyses another version of it."""
+    callers_of: Callable[[Span], list[Program] | None]
+    """The other programs that may run the code at a place. None if they are not all known."""
 
     def fixes(self, findings: Sequence[Finding]) -> list[list[Fix]]:
         """For each finding, the best first."""
-        return self._verified([self._candidates(finding) for finding in findings], findings, None)
+        return self._verified([self._candidates(finding) for finding in findings], findings, False)
 
     def best(self, findings: Sequence[Finding], unsafe: bool) -> list[Fix]:
         """Each finding's first safe fix; with `unsafe`, its first of any kind where none is."""
-        ranked = [
-            sorted(self._candidates(finding), key=lambda fix: not fix.safe) for finding in findings
-        ]
+        ranked = [sorted(self._candidates(finding), key=_is_unsafe) for finding in findings]
         allowed = [(fix for fix in fixes if fix.safe or unsafe) for fixes in ranked]
-        return [fix for fixes in self._verified(allowed, findings, 1) for fix in fixes]
+        best = (
+            min(fixes, key=_is_unsafe) for fixes in self._verified(allowed, findings, True) if fixes
+        )
+        return [fix for fix in best if fix.safe or unsafe]
 
     def _verified(
-        self, candidates: Sequence[Iterator[Fix]], findings: Sequence[Finding], most: int | None
+        self, candidates: Sequence[Iterator[Fix]], findings: Sequence[Finding], only_best: bool
     ) -> list[list[Fix]]:
         """Tries every finding's first candidate, then every second one, and so on."""
         found: list[list[Fix]] = [[] for _ in findings]
         while trials := [
             _Trial(fix, finding, passed)
             for fixes, finding, passed in zip(candidates, findings, found, strict=True)
-            if len(passed) != most and (fix := next(fixes, None))
+            if (fix := next(fixes, None))
+            if not (only_best and any(other.safe >= fix.safe for other in passed))
         ]:
-            for batch in _batches(trials):
-                for trial in self._passing(batch):
-                    trial.passed.append(trial.fix)
+            for source in dict.fromkeys(trial.fix.source for trial in trials):
+                for batch in _batches([trial for trial in trials if trial.fix.source is source]):
+                    for trial in self._passing(batch):
+                        trial.passed.append(
+                            replace(trial.fix, safe=trial.fix.safe and trial.is_sure)
+                        )
         return found
 
     def _candidates(self, finding: Finding) -> Iterator[Fix]:
-        cures = [cure for cure in self.cures_of(finding) if cure.place.site.source is self.source]
-        if not cures:
+        if not (cures := self.cures_of(finding)):
             return
         # libcst is slow to import, and most runs never need it.
         from torchleaf.fixes.rewrites import rewrite
@@ -89,32 +112,109 @@ class Verifier:
         return self._passing(others) + self._passing([trial for trial in batch if trial in blamed])
 
     def _faults(self, batch: list[_Trial]) -> list[Anchor]:
-        """Where, with all these fixes made, a finding stays or appears, or a leaf is missing."""
-        edits = sorted(edit for trial in batch for edit in trial.fix.edits)
-        path, fixed = self.source.path, self.source.edited(edits)
+        """Where, with all these fixes made, a finding stays or appears, or a need is not met."""
+        source, edits = batch[0].fix.source, sorted(e for trial in batch for e in trial.fix.edits)
+        path, fixed = source.path, source.edited(edits)
         old, new = Anchors(path, edits, edited=False), Anchors(path, edits, edited=True)
         try:
-            if len(fixed.parsed.skipped) > len(self.source.parsed.skipped):
+            if len(fixed.parsed.skipped) > len(source.parsed.skipped):
                 return [new.of(fixed.span(node)) for node in fixed.parsed.skipped]
         except SourceError:
             return [(path, edit.start) for edit in edits]
-        analysis, after = self.run(fixed)
-        made = _leaves_made(analysis, new)
-        faults = [
-            (path, fix.edits[0].start)
-            for fix in (trial.fix for trial in batch)
-            if fix.leaf is not None
-            if not any(((path, edit.start), _placement(fix.leaf)) in made for edit in fix.edits)
-        ]
-        # Findings are matched by their rule, and by where they start once the edits are made.
+        programs = {id(self.finder): self.finder}
+        for trial in batch:
+            start = trial.fix.edits[-1].start
+            callers = (
+                [] if trial.fix.suits_any_caller else self.callers_of(Span(source, start, start))
+            )
+            trial.is_sure = callers is not None
+            programs.update((id(caller), caller) for caller in callers or ())
+        wanted = _wanted(batch, fixed, new)
         cured = {(trial.finding.rule, trial.finding.span) for trial in batch}
-        allowed = Counter(
-            (finding.rule, old.of(finding.span))
-            for finding in self.before
-            if (finding.rule, finding.span) not in cured
-        )
-        left = Counter((finding.rule, new.of(finding.span)) for finding in after) - allowed
-        return faults + [anchor for _, anchor in left]
+        for program in programs.values():
+            analysis, after = program.run(fixed, bool(wanted))
+            faults = _unmet(wanted, analysis)
+            if program is self.finder:
+                faults += _missing_leaves(batch, analysis, new)
+            # Findings are matched by their rule, and by where they start once the edits are made.
+            allowed = Counter(
+                (finding.rule, old.of(finding.span))
+                for finding in program.before
+                if program is not self.finder or (finding.rule, finding.span) not in cured
+            )
+            left = Counter((finding.rule, new.of(finding.span)) for finding in after) - allowed
+            if faults := faults + [anchor for _, anchor in left]:
+                return faults
+        return []
+
+
+def _is_unsafe(fix: Fix) -> bool:
+    return not fix.safe
+
+
+class _Wanted(NamedTuple):
+    trial: _Trial
+    test: Test
+    nodes: list[ast.expr]
+    functions: set[str]
+    """The names of those around it."""
+
+
+def _wanted(batch: list[_Trial], fixed: Source, anchors: Anchors) -> list[_Wanted]:
+    """Finds the expressions of the new code on which the fixes' needs rest."""
+    if not any(trial.fix.needs for trial in batch):
+        return []
+    starting: dict[Anchor, list[ast.expr]] = defaultdict(list)
+    for node in ast.walk(fixed.parsed.tree):
+        if isinstance(node, ast.expr):
+            starting[anchors.of(fixed.span(node))].append(node)
+    wanted = []
+    for trial in batch:
+        new = [node for edit in trial.fix.edits for node in starting[fixed.path, edit.start]]
+        for code, test in trial.fix.needs:
+            bare = ast.unparse(ast.parse(f"({code}\n)"))
+            nodes = [node for node in new if ast.unparse(node) == bare]
+            around = index_of(fixed).ancestors(nodes[0]) if nodes else ()
+            wanted.append(
+                _Wanted(trial, test, nodes, {n.name for n in around if isinstance(n, FUNCTIONS)})
+            )
+    return wanted
+
+
+def _unmet(wanted: list[_Wanted], analysis: Analysis) -> list[Anchor]:
+    """The fixes that would fail. Those that might are marked as not sure."""
+    entries = [entry for entry in analysis.entries if isinstance(entry, Entry)]
+    gaps = (node for entry in entries for node in entry.gaps) if wanted else ()
+    unfollowed = set().union(*(effects_of(node).words for node in gaps))
+    faults = []
+    for trial, test, nodes, functions in wanted:
+        answers = {
+            test(value, state.facts if state else UNKNOWN_FACTS)
+            for node in nodes
+            for record in analysis.observations.records.get(node, ())
+            if not record.is_glance
+            for value in leaves(record.value)
+            for state in (record.seen.values() if as_tensor(value) else [None])
+            if state or not as_tensor(value)
+        }
+        if False in answers:
+            faults.append((trial.fix.source.path, trial.fix.edits[-1].start))
+        # A call that was not followed may give the function anything.
+        elif None in answers or (
+            functions & unfollowed and test(Unknown(0), UNKNOWN_FACTS) is None
+        ):
+            trial.is_sure = False
+    return faults
+
+
+def _missing_leaves(batch: list[_Trial], analysis: Analysis, anchors: Anchors) -> list[Anchor]:
+    made = _leaves_made(analysis, anchors)
+    return [
+        (fix.source.path, fix.edits[0].start)
+        for fix in (trial.fix for trial in batch)
+        if fix.leaf is not None
+        if all(((fix.source.path, e.start), _placement(fix.leaf)) not in made for e in fix.edits)
+    ]
 
 
 def _batches(trials: list[_Trial]) -> Iterator[list[_Trial]]:

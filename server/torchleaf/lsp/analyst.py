@@ -12,8 +12,7 @@ from itertools import accumulate
 from typing import TypeVar, cast
 
 from torchleaf.analysis.results import Finding, detached
-from torchleaf.check.merging import claims
-from torchleaf.check.report import Report, Summary, configured, examine, unchecked_code
+from torchleaf.check.report import Report, configured, examine, unchecked_code
 from torchleaf.check.unchecked import UNCHECKED
 from torchleaf.lsp.carrying import carried
 from torchleaf.lsp.closed import ClosedFiles
@@ -23,12 +22,13 @@ from torchleaf.lsp.folders import Folders
 from torchleaf.lsp.preferences import Preferences
 from torchleaf.lsp.snapshot import Part, Snapshot
 from torchleaf.lsp.worker import Postponed, Superseded
-from torchleaf.project.discovery import is_excluded
-from torchleaf.project.disk import real_path, upwards
-from torchleaf.project.imports import is_site_packages
+from torchleaf.project.discovery import is_excluded_or_installed
+from torchleaf.project.disk import real_path
+from torchleaf.project.files import read_file
 from torchleaf.project.settings import Fault, Settings
 from torchleaf.project.workspace import Workspace
 from torchleaf.source.errors import SourceError
+from torchleaf.source.notebook import Notebook
 from torchleaf.source.text import Source, Span
 
 T = TypeVar("T")
@@ -173,7 +173,7 @@ class Analyst:
         if unread:
             message = f"this file was not checked: {unread}"
             finding = Finding(UNCHECKED, "warning", message, Span(source, 0, 0))
-            entry.summary = Summary(self._configured(entry, [finding]))
+            entry.findings = self._configured(entry, [finding])
         self._borrow(None)
         self.collector.after_edit()
         self.closed.finish(key)
@@ -217,8 +217,12 @@ class Analyst:
         for entry in (own, *others):
             if entry.is_stale and self._is_open(entry):
                 self._analyse(entry)
-        summaries = {one.snapshot: carried(one.summary, own.key, snapshot.source) for one in others}
-        return claims({snapshot: own.shown, **summaries})
+        found = [(snapshot, finding) for finding in own.shown]
+        for other in others:
+            found += (
+                (other.snapshot, f) for f in carried(other.findings, own.key, snapshot.source)
+            )
+        return found
 
     @property
     def has_changed(self) -> bool:
@@ -250,6 +254,19 @@ class Analyst:
         snapshots = [entry.snapshot for entry in found]
         return origin if origin in snapshots else next(iter(snapshots), None)
 
+    def editable(self, source: Source, origin: Snapshot) -> Snapshot | None:
+        """The open document, or the closed file, that still has a text which `origin` has read."""
+        if home := self.home(Span(source, 0, 0), origin):
+            return home
+        if self.entries.open_at({real_path(source.path)}) or isinstance(source, Notebook):
+            return None
+        try:
+            is_current = read_file(source.path).source.text == source.text
+        except SourceError:
+            return None
+        uri = self.folders.uri_of(source.path)
+        return Snapshot(uri, source, (Part(uri, None),), self.encoding) if is_current else None
+
     @contextmanager
     def contained(self, subject: Snapshot | str) -> Iterator[None]:
         """Logs an error in work on a document or a path, the first time, and goes on."""
@@ -268,7 +285,7 @@ class Analyst:
         self.collector.before_work()
         is_open = self._is_open(entry)
         self._awaited = entry.snapshot.uri if is_open and not entry.report else None
-        report, summary, before = None, Summary(), sys.getallocatedblocks()
+        report, findings, before = None, list[Finding](), sys.getallocatedblocks()
         own, touches = entry.snapshot.source, set[str]()
 
         def copy_of(source: Source) -> Source:
@@ -282,10 +299,9 @@ class Analyst:
                 entry.settings = {}
                 source = self.workspace.parseable(own)
                 settings = self._settings(entry, os.path.dirname(own.path))
-                summary = Summary(unchecked_code(source, settings))
+                findings = unchecked_code(source, settings)
                 report = self._examine(entry, source, settings)
-                findings = [*self._configured(entry, report.findings), *summary.findings]
-                summary = report.summary._replace(findings=findings)
+                findings = [*self._configured(entry, report.findings), *findings]
         except (Postponed, Superseded):
             entry.is_stale = entry.was_abandoned = True
             if is_open:
@@ -295,27 +311,25 @@ class Analyst:
             raise
         finally:
             self._awaited = None
-        summary = detached(summary, copy_of)
+        findings = detached(findings, copy_of)
         self.entries.mark([*entry.touches, *touches, *([] if is_open else [entry.key])])
         entry.touches = frozenset(touches - {entry.key})
         entry.is_stale, entry.has_failed, entry.was_abandoned = False, report is None, False
         blocks = max(0, sys.getallocatedblocks() - before)
         self._drop_report(entry)
-        entry.report, entry.summary, entry.blocks = report, summary, blocks
+        entry.report, entry.findings, entry.blocks = report, findings, blocks
         if is_open:
             self._keep_few(entry)
         else:
             self._borrow(entry)
 
     def _examine(self, entry: Entry, source: Source, settings: Settings) -> Report:
-        def can_hold_findings(path: str) -> bool:
-            """It must not depend on which files are open, or findings would move."""
-            is_installed = any(map(is_site_packages, upwards(path)))
-            return not (is_installed or is_excluded(path, partial(self._settings, entry)))
-
+        is_off_limits = partial(
+            is_excluded_or_installed, settings_for=partial(self._settings, entry)
+        )
         resolver = self.workspace.resolver(source, settings.python)
         observe = self._is_open(entry)
-        report = examine(source, settings, resolver, observe=observe, visible=can_hold_findings)
+        report = examine(source, settings, resolver, observe=observe, is_excluded=is_off_limits)
         entry.lacks_types = "pending" in resolver.unanswered
         return report
 

@@ -6,14 +6,13 @@ from functools import cache, lru_cache
 from itertools import compress, count
 from operator import ne
 
-from torchleaf.analysis.results import map_spans
-from torchleaf.check.report import Summary
+from torchleaf.analysis.results import Finding, map_spans
 from torchleaf.project.disk import real_path
 from torchleaf.source.text import Source, Span
 
 
-def carried(summary: Summary, key: str, source: Source) -> Summary:
-    """With its places in the file at the real path `key` moved into `source`.
+def carried(findings: list[Finding], key: str, source: Source) -> list[Finding]:
+    """With their places in the file at the real path `key` moved into `source`.
 
     A finding whose own code was edited is left out.
     """
@@ -31,9 +30,8 @@ def carried(summary: Summary, key: str, source: Source) -> Summary:
         start = shifted(span.start)
         return Span(source, start, span.end if start <= span.end <= head else shifted(span.end))
 
-    moved = map_spans(summary, move)
-    pairs = zip(summary.findings, moved.findings, strict=True)
-    return moved._replace(findings=[new for old, new in pairs if old.span.text == new.span.text])
+    pairs = zip(findings, map_spans(findings, move), strict=True)
+    return [new for old, new in pairs if old.span.text == new.span.text]
 
 
 @lru_cache(maxsize=4)

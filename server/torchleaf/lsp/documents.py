@@ -52,7 +52,9 @@ class Documents:
         return self._snapshots.get(self._notebook_of.get(uri, uri))
 
     def is_current(self, snapshot: Snapshot) -> bool:
-        return self._snapshots.get(snapshot.uri) is snapshot
+        """That of a closed file is, until the file is opened."""
+        is_closed = any(part.version is None for part in snapshot.parts)
+        return self._snapshots.get(snapshot.uri) is (None if is_closed else snapshot)
 
     def open_file(self, item: types.TextDocumentItem) -> Snapshot | None:
         if item.uri in self._notebook_of:

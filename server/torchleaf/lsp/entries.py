@@ -8,8 +8,8 @@ from itertools import chain
 from typing import Any
 
 from torchleaf.analysis.results import Finding
-from torchleaf.check.merging import claims, merge
-from torchleaf.check.report import Report, Summary
+from torchleaf.check.merging import merge
+from torchleaf.check.report import Report
 from torchleaf.check.unchecked import UNCHECKED
 from torchleaf.lsp.carrying import carried
 from torchleaf.lsp.snapshot import Snapshot
@@ -33,9 +33,9 @@ class Entry:
     """The memory that its report took to make."""
     settings: dict[str, Settings] = field(default_factory=dict)
     """Those that its analysis read, by folder."""
-    summary: Summary = field(default_factory=Summary)
+    findings: list[Finding] = field(default_factory=list)
     touches: frozenset[str] = frozenset()
-    """The keys of the other files in which its summary has a place."""
+    """The keys of the other files in which its findings have a place."""
     unread_before_typing: set[str] | None = None
     """While the user types in it: the texts that were reported as unchecked before."""
     derived: dict[Hashable, Any] = field(default_factory=dict)
@@ -46,21 +46,18 @@ class Entry:
 
     @property
     def unread(self) -> list[Finding]:
-        return [finding for finding in self.summary.findings if finding.rule == UNCHECKED]
+        return [finding for finding in self.findings if finding.rule == UNCHECKED]
 
     @property
-    def shown(self) -> Summary:
+    def shown(self) -> list[Finding]:
         """A line that is being typed does not parse, and the user knows that."""
         if (before := self.unread_before_typing) is None:
-            return self.summary
-        findings = self.summary.findings
-        return self.summary._replace(
-            findings=[one for one in findings if one.rule != UNCHECKED or one.span.text in before]
-        )
+            return self.findings
+        return [one for one in self.findings if one.rule != UNCHECKED or one.span.text in before]
 
     def successor(self, snapshot: Snapshot) -> Entry:
         """For the file opened, closed or read again. Its findings stand until it is analysed."""
-        return Entry(snapshot, self.key, summary=self.summary, touches=self.touches)
+        return Entry(snapshot, self.key, findings=self.findings, touches=self.touches)
 
 
 class Entries:
@@ -92,16 +89,20 @@ class Entries:
         """Those that lie in a file that is not open, each with the file that showed it."""
         own = [self.closed[key]] if key in self.closed else []
         entries = sorted([*own, *self.touching(key)], key=lambda entry: entry.is_stale)
-        sources = (finding.span.source for entry in entries for finding in entry.summary.findings)
+        sources = (finding.span.source for entry in entries for finding in entry.findings)
         newest = next((source for source in sources if real_path(source.path) == key), None)
         if newest is None:
             return []
-        found = claims({entry.snapshot: carried(entry.summary, key, newest) for entry in entries})
-        return [(origin, finding) for origin, finding in found if finding.span.source is newest]
+        return [
+            (entry.snapshot, finding)
+            for entry in entries
+            for finding in carried(entry.findings, key, newest)
+            if finding.span.source is newest
+        ]
 
     def count_findings(self) -> int:
         """The errors and warnings in all files."""
-        found = merge(claims({entry: entry.shown for entry in self.all()}))
+        found = merge((entry, finding) for entry in self.all() for finding in entry.shown)
         return sum(finding.severity != "hint" for _, finding in found)
 
     def mark(self, keys: Iterable[str]) -> None:

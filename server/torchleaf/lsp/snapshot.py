@@ -18,7 +18,8 @@ class Part(NamedTuple):
     """What the editor holds as one text: a whole file, or a cell."""
 
     uri: str
-    version: int
+    version: int | None
+    """None for a file that is not open."""
 
 
 @dataclass(frozen=True, eq=False)

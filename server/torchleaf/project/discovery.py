@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from torchleaf.project.disk import absolute, real_path, upwards
 from torchleaf.project.files import describe_os_error
+from torchleaf.project.imports import is_site_packages
 from torchleaf.project.patterns import Patterns
 from torchleaf.project.settings import Settings
 
@@ -55,6 +56,11 @@ def is_excluded(path: str, settings_for: Callable[[str], Settings]) -> bool:
         if exclude and any(exclude.verdict(above, above != name) for above in upwards(name)):
             return True
     return False
+
+
+def is_excluded_or_installed(path: str, settings_for: Callable[[str], Settings]) -> bool:
+    """Whether a file that another imports is to get no finding and no fix."""
+    return any(map(is_site_packages, upwards(path))) or is_excluded(path, settings_for)
 
 
 def _exclude(settings: Settings) -> Patterns | None:

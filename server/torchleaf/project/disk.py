@@ -189,6 +189,16 @@ class View:
         """Files, and paths where nothing was found."""
         self._sources: dict[str, Source | None] = dict(own or {})
 
+    def showing(self, *sources: Source) -> View:
+        """The same look, but with these texts in the place of their files."""
+        view = View(self.disk)
+        view.looked_at, view._sources = self.looked_at, dict(self._sources)
+        for source in sources:
+            view._sources.update(
+                dict.fromkeys([canonical(source.path), real_path(source.path)], source)
+            )
+        return view
+
     def stamp(self, path: str) -> Stamp:
         stamp = self.disk.stamp(path)
         # A folder that exists is left out: what happens inside it does not matter by itself.

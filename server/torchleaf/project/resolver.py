@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import ast
+import copy
 import os
 from collections.abc import Callable
+from math import inf
 
 from torchleaf.analysis.resolver import ProjectModule, Typed, Unanswered
-from torchleaf.project.disk import View, canonical, is_inside, upwards
+from torchleaf.project.disk import View, canonical, is_inside, real_path, upwards
 from torchleaf.project.environments.packages import Packages
 from torchleaf.project.imports import (
     STANDARD_LIBRARY,
@@ -22,8 +24,13 @@ from torchleaf.project.imports import (
 from torchleaf.project.inference import known
 from torchleaf.project.inference.answers import Answers, Asker
 from torchleaf.project.inference.questions import AboutExpression, AboutName, Question
+from torchleaf.project.sys_path import WORKING, Change, absolute_imports, own_changes
+from torchleaf.project.texts import files_with
 from torchleaf.source.index import imports_of
 from torchleaf.source.text import Source
+
+_MOST_OTHERS = 150
+"""Each is parsed, and a question that so many files answer was too wide."""
 
 
 class ProjectResolver:
@@ -40,12 +47,17 @@ class ProjectResolver:
         # A question may wait long for jedi, and must not keep the analysis's syntax trees alive.
         self._asker = asker._replace(view=View(asker.view.disk))
         self._asker.view.looked_at = asker.view.looked_at
-        self._layout = layout
         self._packages = packages
         self._answers = answers
         self._interrupt = interrupt
+        self._start(asker.key, layout)
+
+    def _start(self, script: str, layout: Layout) -> None:
+        self._script, self._layout = script, layout
         self._paths: dict[Source, str] = {}
-        self._layouts = {os.path.dirname(asker.key): layout}
+        self._layouts = {os.path.dirname(script): layout}
+        self._inherited: dict[str, list[Change]] = {}
+        """The changes to `sys.path` that had been made when each module was imported."""
         self._searches: dict[Source, tuple[SearchPath, tuple[str, ...]]] = {}
         self._imports: dict[tuple[Source, str, int], ProjectModule | None] = {}
         self._folders: dict[str, tuple[str, ...]] = {}
@@ -54,20 +66,22 @@ class ProjectResolver:
         key = (importer, name, level)
         if key not in self._imports:
             parts = name.split(".") if name else []
+            changes = self._changes(importer, "" if level or not parts else parts[0])
             if level:
                 location = self._package_above(importer, level)
             else:
-                location = self._top_level(importer, parts.pop(0)) if parts else None
+                location = self._top_level(importer, parts.pop(0), changes) if parts else None
             for part in parts:
                 location = location and find_in(self._view, location.folders, part)
-            self._imports[key] = self._module_at(location)
+            self._imports[key] = self._module_at(location, changes)
         return self._imports[key]
 
     def submodule(self, package: ProjectModule, name: str) -> ProjectModule | None:
         # The name may come from `getattr`, and must not lead out of the package.
         if not name.isidentifier() or name == "__init__":
             return None
-        return self._module_at(find_in(self._view, self._folders.get(package.key, ()), name))
+        location = find_in(self._view, self._folders.get(package.key, ()), name)
+        return self._module_at(location, self._inherited.get(package.key, []))
 
     def installed(self, dotted: str) -> Typed | None:
         top, _, rest = dotted.partition(".")
@@ -90,6 +104,19 @@ class ProjectResolver:
         question = AboutExpression(path, source.text, span.start, span.end, base, search)
         return self._ask(question)
 
+    def others(self, test: Callable[[str], bool]) -> list[Source] | None:
+        root = next(iter((*self._layout.homes, *self._layout.roots.named.values())), None)
+        paths = files_with(self._view.disk, root, test) if root else []
+        if paths is None or len(paths) > _MOST_OTHERS:
+            return None
+        return list(filter(None, map(self._view.source, paths)))
+
+    def for_file(self, source: Source, *edited: Source) -> ProjectResolver:
+        other, script = copy.copy(self), real_path(source.path)
+        other._view = self._view.showing(source, *edited)
+        other._start(script, self._layout_of(os.path.dirname(script)))
+        return other
+
     def interrupt(self) -> None:
         self._interrupt()
 
@@ -99,11 +126,12 @@ class ProjectResolver:
             self.unanswered.add("pending" if answer is None else "timed out")
         return answer and answer.typed
 
-    def _module_at(self, location: Location | None) -> ProjectModule | None:
+    def _module_at(self, location: Location | None, changes: list[Change]) -> ProjectModule | None:
         if location is None:
             return None
         key = location.file or os.pathsep.join(location.folders)
         self._folders[key] = location.folders
+        self._inherited.setdefault(key, changes)
         source = self._view.source(key) if location.file else None
         if source is not None:
             self._paths[source] = key
@@ -115,9 +143,46 @@ class ProjectResolver:
             return None
         return package_at(self._view, folders[level])
 
-    def _top_level(self, importer: Source, name: str) -> Location | None:
+    def _changes(self, importer: Source, name: str) -> list[Change]:
+        """The changes to `sys.path` that come before the importer's first import of a name."""
+        path = self._path_of(importer)
+        changes = [] if path == self._script else list(self._inherited.get(path, ()))
+        if not name or name == "torch" or name in STANDARD_LIBRARY:
+            return changes
+        imports = absolute_imports(importer)
+        line = next((line for line, module, _ in imports if module.partition(".")[0] == name), inf)
+        made = own_changes(importer, path)
+        # As in `import _init_paths`, which is there only to make them.
+        for before, module, is_bare in imports:
+            helper = self.module(importer, module, 0) if is_bare and before < line else None
+            if helper and helper.source:
+                made += [c._replace(line=before) for c in own_changes(helper.source, helper.key)]
+        return changes + sorted((c for c in made if c.line <= line), key=lambda c: c.line)
+
+    def _top_level(self, importer: Source, name: str, changes: list[Change]) -> Location | None:
+        """None for an installed module, and where it cannot be told which one is meant."""
         if name == "torch" or name in STANDARD_LIBRARY:
             return None
+        usual = self._usual(importer, name)
+        first = [change for change in reversed(changes) if change.is_first]
+        for change in (*first, *(change for change in changes if not change.is_first)):
+            if not change.is_first and (
+                find_in(self._view, [os.path.dirname(self._script)], name) == usual is not None
+                or self._packages.find(name)
+            ):
+                break
+            if change.folder is None:
+                return None
+            starts = [os.path.dirname(self._script), *self._layout.homes]
+            folders = {real_path(change.folder.replace(WORKING, start)) for start in starts}
+            found = {find_in(self._view, [folder], name) for folder in folders}
+            modules = [place for place in found if place and (place.file or usual is None)]
+            if modules:
+                is_clear = len(modules) == 1 and not any(map(is_site_packages, folders))
+                return modules[0] if is_clear else None
+        return usual
+
+    def _usual(self, importer: Source, name: str) -> Location | None:
         roots, guesses = self._search(importer)
         found = roots.find(self._view, name)
         if found and found.file:

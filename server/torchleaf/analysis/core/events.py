@@ -10,7 +10,7 @@ from torchleaf.analysis.core.choices import Path
 from torchleaf.analysis.core.places import Place
 from torchleaf.analysis.core.snapshots import Snapshot
 from torchleaf.analysis.core.tensors import Cut, Facts, Grad, Mark, Modes, Step, Tensor
-from torchleaf.analysis.core.values import Instance, NoneUse, Value
+from torchleaf.analysis.core.values import Instance, Memory, NoneUse, Value
 
 
 @dataclass(slots=True)
@@ -238,3 +238,5 @@ class Converted(Event):
     state: Snapshot[Conversion]
     argument: ast.expr | None
     """The expression whose value is the tensor itself, if there is one."""
+    memory: Memory | None = None
+    """What the program does to the array, if that shares the tensor's data."""

@@ -101,7 +101,8 @@ class Machine(State):
         self.entered = 0
         """When the running function that nothing calls was entered. Zero at the top level."""
         self.observer: Callable[[Node, Value], None] | None = None
-        """Told the value of each expression and binding of the main file."""
+        """Told the value of each expression and binding of the watched file."""
+        self.watched = source
         self.reached = True
         self.general = False
         """Whether a loop's pass stands for all later ones, with what changes made unknown."""
@@ -220,7 +221,7 @@ class Machine(State):
         """For a binding. `eval` does the same for an expression."""
         if self.listener is not None:
             self.listener.binding(node, value)
-        if self.observer is not None and self.frame.site.source is self.source:
+        if self.observer is not None and self.frame.site.source is self.watched:
             self.observer(node, value)
 
     @contextmanager
@@ -299,7 +300,7 @@ class Machine(State):
         value = handler(self, node) if handler else self.unknown()
         if self.listener is not None:
             self.listener.evaluated(node, value)
-        if self.observer is not None and self.frame.site.source is self.source:
+        if self.observer is not None and self.frame.site.source is self.watched:
             self.observer(node, value)
         return value
 

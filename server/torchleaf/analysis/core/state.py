@@ -172,6 +172,13 @@ class State:
         if yes.dead or no.dead:
             self.replay(no if yes.dead else yes)
             return
+        for part in atom.parts:
+            # As after `if d == "cuda" ... elif d == "cpu" ... else: raise`: where only paths that
+            # differ in one simple condition go on, that is all that tells them apart.
+            outcome = yes.path.get(part)
+            if outcome is not None and no.path.get(part) is (not outcome):
+                atom, (yes, no) = part, (yes, no) if outcome else (no, yes)
+                break
         writes, self._is_joining = yes.writes | no.writes, True
         left_yes, left_no = self.scope_left(yes), self.scope_left(no)
         self.budget -= len(writes) // 2

@@ -167,6 +167,8 @@ class Home(NamedTuple):
     module: Instance
     name: str
     place: Place
+    is_free: bool
+    """Whether `register_buffer` would have accepted the name there."""
 
 
 FACTS, GRAD, WRITTEN = "<facts>", "<grad>", "<written>"

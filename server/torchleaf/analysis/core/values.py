@@ -91,6 +91,11 @@ Kind: TypeAlias = Literal["bool", "int", "float", "str", "size", "array", "plain
 INSTANCE, TRUTH, OFF_CPU, RETURNS = "<instance>", "<truth>", "<gpu>", "<returns>"
 
 
+@dataclass(slots=True)
+class Memory:
+    is_written: bool = False
+
+
 class Unknown(Obj):
     """A symbol: a value that is not known, but is the same wherever this object turns up."""
 
@@ -112,6 +117,8 @@ class Unknown(Obj):
     """What is known of it, should it be a tensor."""
     cut: Cut | None = None
     """For a number or array: how it came from a tensor that required grad."""
+    memory: Memory | None = None
+    """For an array that shares a tensor's data."""
     dtype: str | None = None
     """For an array."""
     rank: int | None = None
@@ -128,12 +135,17 @@ class Unknown(Obj):
         # Attributes, items and conditions that were made on demand, so that they repeat.
         self.derived: dict[Hashable, Any] = {}
 
+    def overwrite(self) -> None:
+        if self.memory is not None:
+            self.memory.is_written = True
+
     def part(self, name: str) -> Unknown:
         """The symbol for one of its attributes."""
         part: Unknown | None = self.derived.get(name)
         if part is None:
             part = self.derived[name] = Unknown(self.born, self.kind and "plain")
             part.name = f"{self.name}.{name}" if self.name else name
+            part.memory = self.memory
             part.owner, part.member, part.free, part.why = self, name, self.free, self.why
         return part
 

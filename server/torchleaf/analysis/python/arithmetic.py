@@ -208,6 +208,8 @@ def augmented(m: Machine, op: ast.operator, old: Value, other: Value) -> Value:
     if isinstance(old, List) and isinstance(op, ast.Add) and isinstance(other, (List, Tuple)):
         m.apply(m.get(old, "extend"), other)
         return old
+    if isinstance(old, Unknown):
+        old.overwrite()
     new = binary(m, type(op), old, other)
     if isinstance(old, Unknown) and old.kind is None and (tensor := as_tensor(new)) is not None:
         # If it was a tensor, this is that very one, which keeps its flags unless it joins a graph.

@@ -5,13 +5,12 @@ counts: its mistakes are dropped, and the tensors that it made are unknown.
 """
 
 from __future__ import annotations
-from torchleaf.analysis.core.facts import is_tensor, vague_tensor
 
 from collections.abc import Callable, Iterable
 
 from torchleaf.analysis.core.choices import leaves
 from torchleaf.analysis.core.escape import escape, holder
-from torchleaf.analysis.core.facts import as_tensor
+from torchleaf.analysis.core.facts import as_tensor, is_tensor, vague_tensor
 from torchleaf.analysis.core.machine import Machine
 from torchleaf.analysis.core.values import ITEMS, Items, List, Scope, Tuple, Value
 

@@ -42,6 +42,8 @@ from torchleaf.analysis.python.strings import shown
 _READS_SETTINGS = frozenset(
     ["parse_args", "parse_known_args", "load", "safe_load", "loads", "getenv", "full_load"]
 )
+_ARRAY_VIEWS = frozenset("reshape ravel view squeeze transpose swapaxes asarray".split())
+_ARRAY_WRITES = frozenset("fill put place putmask copyto fill_diagonal shuffle at".split())
 _ITEM_KINDS: dict[Kind | None, Kind | None] = {None: None, "size": "int", "array": "array"}
 
 
@@ -99,12 +101,8 @@ def _get_item(m: Machine, symbol: Unknown, index: Value) -> Value:
     item: Unknown | None = symbol.derived.get(key)
     if item is None:
         item = Unknown(symbol.born if key else m.birth, kind)
-        item.free, item.cut, item.dtype, item.why = (
-            symbol.free,
-            symbol.cut,
-            symbol.dtype,
-            symbol.why,
-        )
+        item.free, item.cut, item.why = symbol.free, symbol.cut, symbol.why
+        item.dtype, item.memory = symbol.dtype, symbol.memory
         if isinstance(index, Const):
             item.name = f"{symbol.name}[{index.value!r}]"
             symbol.derived[key] = item
@@ -113,6 +111,7 @@ def _get_item(m: Machine, symbol: Unknown, index: Value) -> Value:
 
 @item_setter(Unknown)
 def _set_item(m: Machine, symbol: Unknown, index: Value, value: Value) -> None:
+    symbol.overwrite()
     if symbol.shadow is not None and duck_set_item.run(Call(m, [symbol, index, value])) is not None:
         return
     if isinstance(index, Const) and symbol.kind != "array":
@@ -197,6 +196,14 @@ def inert(call: Call, name: str, owner: Unknown | None) -> Unknown:
     result = m.unknown("plain")
     result.free = name in _READS_SETTINGS or (name == "get" and owner is not None and owner.free)
     result.cut = owner.cut if owner is not None else None
+    is_method = owner is not None and owner.memory is not None
+    first = owner if is_method else call.given(0) if call.args else None
+    if isinstance(first, Unknown) and (name or call.short_name) in _ARRAY_VIEWS:
+        result.memory = first.memory
+    writes = (name or call.short_name) in _ARRAY_WRITES or (is_method and name == "sort")
+    for written in (first if writes else None, call.keywords.get("out")):
+        if isinstance(written, Unknown):
+            written.overwrite()
     return result
 
 

@@ -13,7 +13,7 @@ from torchleaf.analysis.core.facts import common, facts_of, is_tensor, may_be_te
 from torchleaf.analysis.core.joins import kind_of
 from torchleaf.analysis.core.machine import Machine
 from torchleaf.analysis.core.tensors import Cut, Input
-from torchleaf.analysis.core.values import Const, Items, Kind, List, Tuple, Unknown, Value
+from torchleaf.analysis.core.values import Const, Items, Kind, List, Memory, Tuple, Unknown, Value
 from torchleaf.analysis.python.packages import dotted_name
 from torchleaf.analysis.python.symbols import inert
 from torchleaf.analysis.python.truth import known_truth
@@ -71,10 +71,16 @@ def _tolist(call: Call) -> Value:
     return _left_torch(call.m, call.args[0], "tolist", "plain")
 
 
-def _convert(m: Machine, value: Value, argument: ast.expr | None, depth: int = 0) -> None:
+def _convert(
+    m: Machine,
+    value: Value,
+    argument: ast.expr | None,
+    depth: int = 0,
+    memory: Memory | None = None,
+) -> None:
     if may_be_tensor(value):
         state = combine(Conversion, [facts_of(m, value), m.modes], m.path)
-        m.record(Converted(m.here, m.snapshot(state), argument))
+        m.record(Converted(m.here, m.snapshot(state), argument, memory))
     elif isinstance(value, (List, Tuple)) and depth < limits.DEEPEST_ARGUMENT:
         values = value.items.values
         parts = argument.elts if isinstance(argument, (ast.List, ast.Tuple)) else []
@@ -84,21 +90,25 @@ def _convert(m: Machine, value: Value, argument: ast.expr | None, depth: int = 0
 
 @native("Tensor.numpy")
 def _numpy(call: Call) -> Value:
-    m, source = call.m, call.args[0]
+    m, source, memory = call.m, call.args[0], Memory()
     if known_truth(m, call.given(None, "force")) is False:
         function = m.node.func if isinstance(m.node, ast.Call) else None
-        _convert(m, source, function.value if isinstance(function, ast.Attribute) else None)
+        receiver = function.value if isinstance(function, ast.Attribute) else None
+        _convert(m, source, receiver, memory=memory)
     array, facts = _left_torch(m, source, "numpy", "array"), common(facts_of(m, source))
     array.dtype, array.rank = facts.dtype if isinstance(facts.dtype, str) else None, facts.rank
+    array.memory = memory
     return array
 
 
-def _convert_arguments(call: Call, tensors: bool, lists: bool) -> None:
+def _convert_arguments(
+    call: Call, tensors: bool, lists: bool, memory: Memory | None = None
+) -> None:
     node = call.m.node
     nodes = node.args if isinstance(node, ast.Call) and len(node.args) == len(call.args) else None
     for position, value in enumerate(call.args):
         if tensors if may_be_tensor(value) else lists:
-            _convert(call.m, value, nodes[position] if nodes else None)
+            _convert(call.m, value, nodes[position] if nodes else None, memory=memory)
 
 
 def _numpy_dtype(value: Value | None) -> str | None:
@@ -121,14 +131,15 @@ def mix_with_array(call: Call) -> None:
 def _numpy_function(call: Call) -> Value:
     m, name = call.m, call.name.removeprefix("numpy.")
     as_objects = "dtype" in call.keywords and _numpy_dtype(call.keywords["dtype"]) is None
+    memory = Memory() if name == "asarray" and may_be_tensor(call.arg(0)) else None
     if not as_objects:
-        _convert_arguments(call, name in _CONVERT_TENSORS, name in _CONVERT_LISTS)
+        _convert_arguments(call, name in _CONVERT_TENSORS, name in _CONVERT_LISTS, memory)
     if any(map(is_tensor, call.args)) and name not in ("array", "asarray"):
         return m.unknown()  # Many of these give a tensor back.
     if name == "meshgrid" and not call.more_args:
         return Tuple(Items.of(_array_like(m, value) for value in call.args))
     result = inert(call, "", None)
-    result.kind, result.free = "array", False
+    result.kind, result.free, result.memory = "array", False, memory or result.memory
     result.cut = next(
         (given.cut for given in call.args if isinstance(given, Unknown) and given.cut), None
     )
@@ -164,7 +175,11 @@ def _array_like(m: Machine, source: Value) -> Unknown:
 def _rearranged(call: Call) -> Value | None:
     source = call.args[0]
     is_typed = isinstance(source, Unknown) and source.kind == "array" and source.dtype
-    return _array_like(call.m, source) if is_typed else None
+    if not (is_typed and isinstance(source, Unknown)):
+        return None
+    array = _array_like(call.m, source)
+    array.memory = None if call.name in ("flatten", "copy") else source.memory
+    return array
 
 
 def _like_torch(call: Call, array: Unknown) -> None:

@@ -35,7 +35,7 @@ from torchleaf.analysis.core.values import (
     Value,
     pair,
 )
-from torchleaf.analysis.python.classes import store
+from torchleaf.analysis.python.classes import find, store
 from torchleaf.analysis.python.loops import loop
 from torchleaf.analysis.python.truth import known_truth
 from torchleaf.analysis.pytorch.constructors import BUFFER_MARK
@@ -127,7 +127,15 @@ def _note_tensor(
             is_plain = _is_plain(m, tensor)
             if not is_plain:
                 m.note("adopted", tensor)
-            tensor.home = Home(module, name, m.here) if is_plain else None
+            tensor.home = (
+                Home(module, name, m.here, _is_free(m, module, name)) if is_plain else None
+            )
+
+
+def _is_free(m: Machine, module: Instance, name: str) -> bool:
+    is_again = name in module.stored and module.stored[name].node is m.node
+    is_taken = (name in module.slots and not is_again) or find(m, module.cls.lineage, name)
+    return TRAINING in module.slots and not is_taken
 
 
 def _note_child(m: Machine, module: Instance, name: str, value: Value) -> None:

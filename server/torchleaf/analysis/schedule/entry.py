@@ -53,13 +53,17 @@ def analyse(
     resolver: Resolver | None = None,
     observe: bool = False,
     kept: Iterable[Result] = (),
+    watched: Source | None = None,
 ) -> Analysis:
     """`observe` also keeps the value of every expression, which hover needs and rules do not.
+    Given a `watched` file, the values are those of its expressions.
 
     Units with a `kept` result are not run again. The top level and constructors always are,
     since the others start from their state.
     """
-    return run_machine(Machine(source, resolver or Isolated()), observe, kept)
+    m = Machine(source, resolver or Isolated())
+    m.watched = watched or source
+    return run_machine(m, observe or watched is not None, kept)
 
 
 def run_machine(m: Machine, observe: bool, kept: Iterable[Result] = ()) -> Analysis:

@@ -36,6 +36,10 @@ class Record(NamedTuple):
     kept: _Kept
 
     @property
+    def is_glance(self) -> bool:
+        return self.remoteness % 2 == 1
+
+    @property
     def seen(self) -> Seen:
         return self.kept if isinstance(self.kept, Snapshot) else Snapshot(self.kept, {})
 

@@ -13,13 +13,14 @@ from torchleaf.check.settling import gaps_of
 from torchleaf.cli.checking.outcomes import Outcome, Rewrite
 from torchleaf.cli.errors import trouble_of
 from torchleaf.cli.positions import format_place
+from torchleaf.project.discovery import is_excluded_or_installed
 from torchleaf.project.disk import absolute, canonical, is_inside, real_path
 from torchleaf.project.files import SourceFile, read_bytes, read_file
-from torchleaf.project.settings import SEVERITIES, SettingsLoader
+from torchleaf.project.settings import SEVERITIES, Settings, SettingsLoader
 from torchleaf.project.workspace import Workspace
 from torchleaf.rules.base.catalogue import all_rules
 from torchleaf.rules.base.wording import say
-from torchleaf.source.text import Source
+from torchleaf.source.text import Source, Span
 from torchleaf.views.actions import fix_all, fixes_for_each
 
 
@@ -68,8 +69,7 @@ class Checker:
         key = canonical(outcome.path)
         file = self._read(key)
         source = file.source if file else self._workspace.source(key)
-        resolver = self._workspace.resolver(source, settings.python)
-        report = examine(source, settings, resolver, visible=self._is_checked)
+        report = self._examine(source, settings)
         outcome.skipped = source.describe_skipped()
         gaps = gaps_of(report.judged.results)
         outcome.unfollowed = len(gaps)
@@ -79,14 +79,55 @@ class Checker:
             if self._job.show_unknown
         ]
         findings = [*self._configured(report.findings), *unchecked_code(source, settings)]
-        summary = report.summary._replace(findings=findings)
-        outcome.summary, outcome.checked = detached(summary, self._as_spelt), True
+        outcome.findings, outcome.checked = detached(findings, self._as_spelt), True
         # The findings are in the outcome by now, so a fix that fails does not lose them.
         if file and self._job.fix:
-            outcome.rewrite = _rewrite(file, report, self._job.unsafe_fixes)
+            outcome.rewrite = self._rewrite(file, report, source)
+            cures = (cure for finding in findings for cure in report.cures_of(finding))
+            others = {real_path(cure.place.span.source.path) for cure in cures} - {real_path(key)}
+            outcome.cured_in = sorted(filter(None, map(self._spellings.get, others)))
         if self._job.list_fixes and outcome.rewrite is None:
-            summary = summary._replace(findings=self._with_fixes(report, summary.findings))
-            outcome.summary = detached(summary, self._as_spelt)
+            outcome.findings = detached(self._with_fixes(report, findings), self._as_spelt)
+
+    def fix_across(self, outcomes: list[Outcome]) -> None:
+        """Adds the fixes that one file's analysis has for another, each on top of all so far."""
+        by_path = {outcome.path: outcome for outcome in outcomes}
+        for outcome in outcomes:
+            if outcome.rewrite:
+                self._workspace.set_buffer(outcome.rewrite.fixed.edited(()))
+        for finder in outcomes:
+            for path in finder.cured_in:
+                try:
+                    self._fix_for(finder.path, by_path[path])
+                except Exception as error:
+                    finder.trouble = trouble_of(error, finder.path)
+
+    def _fix_for(self, finder: str, target: Outcome) -> None:
+        earlier = target.rewrite
+        file = earlier.file if earlier else read_file(canonical(target.path))
+        source = (earlier.fixed if earlier else file.source).edited(())
+        self._workspace.set_buffer(source)
+        script = self._workspace.source(canonical(finder))
+        report = self._examine(script, self._settings.for_file(finder))
+        if rewrite := self._rewrite(file, report, source):
+            count = rewrite.findings + (earlier.findings if earlier else 0)
+            target.rewrite = rewrite._replace(findings=count)
+            self._workspace.set_buffer(rewrite.fixed.edited(()))
+
+    def _examine(self, source: Source, settings: Settings) -> Report:
+        resolver = self._workspace.resolver(source, settings.python)
+        return examine(source, settings, resolver, is_excluded=self._is_excluded)
+
+    def _rewrite(self, file: SourceFile, report: Report, source: Source) -> Rewrite | None:
+        def is_wanted(finding: Finding) -> bool:
+            return any(one.weight != "hint" for one in self._configured([finding]))
+
+        fixed = fix_all(report, self._job.unsafe_fixes, source=source, only=is_wanted)
+        if not fixed.count:
+            return None
+        # New versions carry no syntax tree, which would be slow to send and to keep.
+        old, new = file.source.edited(()), fixed.source.edited(())
+        return Rewrite(file._replace(source=old), new, fixed.count)
 
     def _read(self, path: str) -> SourceFile | None:
         """None if the workspace's copy will do, which an import may have parsed already."""
@@ -94,8 +135,9 @@ class Checker:
             return read_bytes(path, self._job.piped)
         return read_file(path) if self._job.fix else None
 
-    def _is_checked(self, path: str) -> bool:
-        return real_path(path) in self._spellings
+    def _is_excluded(self, path: str) -> bool:
+        is_named = real_path(path) in self._spellings
+        return not is_named and is_excluded_or_installed(path, self._settings.for_folder)
 
     def _spelling(self, source: Source) -> str:
         real, here = real_path(source.path), absolute(os.curdir)
@@ -115,18 +157,12 @@ class Checker:
                 yield configured(finding, settings)
 
     def _with_fixes(self, report: Report, findings: Sequence[Finding]) -> list[Finding]:
-        wanted = [finding for finding in findings if finding.is_own and self._job.shows(finding)]
+        wanted = [finding for finding in findings if self._job.shows(finding)]
         offers = {
-            finding: tuple(Offer(fix.title, fix.safe, fix.preview, fix.edits) for fix in fixes)
+            finding: tuple(
+                Offer(fix.title, fix.safe, Span(fix.source, 0, 0), fix.preview, fix.edits)
+                for fix in fixes
+            )
             for finding, fixes in zip(wanted, fixes_for_each(report, wanted), strict=True)
         }
         return [finding._replace(fixes=offers.get(finding, ())) for finding in findings]
-
-
-def _rewrite(file: SourceFile, report: Report, unsafe: bool) -> Rewrite | None:
-    fixed = fix_all(report, unsafe)
-    if not fixed.count:
-        return None
-    # New versions carry no syntax tree, which would be slow to send and to keep.
-    old, new = file.source.edited(()), fixed.report.source.edited(())
-    return Rewrite(file._replace(source=old), new, fixed.count)

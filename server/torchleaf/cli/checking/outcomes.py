@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from torchleaf.check.report import Summary
+from torchleaf.analysis.results import Finding
 from torchleaf.cli.errors import Trouble
 from torchleaf.project.files import SourceFile
 from torchleaf.source.text import Source
@@ -21,8 +21,10 @@ class Rewrite(NamedTuple):
 @dataclass
 class Outcome:
     path: str
-    summary: Summary = field(default_factory=Summary)
-    """Its sources are named as the output should spell them. Some may be other files of the run."""
+    findings: list[Finding] = field(default_factory=list)
+    """Their sources are named as the output should spell them. Some may be other files."""
+    cured_in: list[str] = field(default_factory=list)
+    """The other files of the run in which one of them may have a fix."""
     unfollowed: int = 0
     """The number of calls that were not followed."""
     unknown: list[str] = field(default_factory=list)

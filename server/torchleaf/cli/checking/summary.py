@@ -22,7 +22,11 @@ def summarise(job: Job, outcomes: list[Outcome], findings: list[Finding]) -> lis
         lines.append(f"Found {_tally(shown) or clean} in {count(checked, 'file')}.")
     if checked and checked < len(outcomes):
         lines.append(f"{count(len(outcomes) - checked, 'file')} could not be checked.")
-    lines += _fixable(job, [finding for finding in shown if finding.may_fix])
+    named, fixable = set(job.paths), [finding for finding in shown if finding.may_fix]
+    lines += _fixable(job, [finding for finding in fixable if _file_to_fix(finding) in named])
+    if others := sorted(set(map(_file_to_fix, fixable)) - named):
+        more = f" and {count(len(others) - 1, 'other file')}" if others[1:] else ""
+        lines.append(f"`--fix` changes only the files that you name, so not {others[0]}{more}.")
     if hidden:
         least = max((finding.severity for finding in hidden), key=SEVERITIES.index)
         them = "it" if len(hidden) == 1 else "them"
@@ -39,6 +43,10 @@ def summarise(job: Job, outcomes: list[Outcome], findings: list[Finding]) -> lis
 def describe_fixed(verb: str, counts: list[int]) -> str:
     """`counts` has the number of findings for each file that changes."""
     return f"{verb} {count(sum(counts), 'finding')} in {count(len(counts), 'file')}."
+
+
+def _file_to_fix(finding: Finding) -> str:
+    return (finding.fixes[0].file if finding.fixes else finding.span).source.path
 
 
 def _tally(findings: list[Finding]) -> str:

@@ -5,13 +5,14 @@ from __future__ import annotations
 import os
 import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from contextlib import closing
 from importlib import import_module
 
 from torchleaf.analysis.results import Finding
-from torchleaf.check.merging import claims, merge
+from torchleaf.check.merging import merge
 from torchleaf.cli import formats
 from torchleaf.cli.checking.batch import available_cores, check_all
-from torchleaf.cli.checking.checker import Job
+from torchleaf.cli.checking.checker import Checker, Job
 from torchleaf.cli.checking.inputs import find_files, not_excluded
 from torchleaf.cli.checking.outcomes import Outcome
 from torchleaf.cli.checking.summary import describe_fixed, summarise
@@ -33,6 +34,9 @@ def run(parser: ArgumentParser, arguments: list[str]) -> int:
     troubles: list[Trouble] = []
     job, strays = _plan(options, troubles)
     outcomes = check_all(job, options.jobs)
+    if job.piped is None and any(outcome.cured_in for outcome in outcomes):
+        with closing(Checker(job)) as checker:
+            checker.fix_across(outcomes)
     has_fixes = any(outcome.rewrite for outcome in outcomes)
     spare(outcomes, strays)
     troubles += [outcome.trouble for outcome in outcomes if outcome.trouble]
@@ -64,11 +68,13 @@ def run(parser: ArgumentParser, arguments: list[str]) -> int:
 def _merged(job: Job, outcomes: list[Outcome]) -> list[Finding]:
     """One for each mistake, in the order of the files and by position within each."""
     order = {outcome.path: index for index, outcome in enumerate(outcomes)}
-    found = merge(claims({outcome.path: outcome.summary for outcome in outcomes}), job.shows)
-    return sorted(
-        (finding for _, finding in found),
-        key=lambda finding: (order[finding.span.source.path], finding.span.start, finding.rule),
-    )
+    claims = [(outcome.path, finding) for outcome in outcomes for finding in outcome.findings]
+
+    def position(finding: Finding) -> tuple[int, str, int, str]:
+        path = finding.span.source.path
+        return order.get(path, len(order)), path, finding.span.start, finding.rule
+
+    return sorted((finding for _, finding in merge(claims, job.shows)), key=position)
 
 
 def _parse(parser: ArgumentParser, arguments: list[str]) -> Namespace:
@@ -181,7 +187,8 @@ def _show_diff(
             troubles.append(trouble_of(error, path))
     if fixed:
         return [describe_fixed("Would fix", fixed)], True
-    if job.unsafe_fixes or not any(finding.may_fix for finding in _merged(job, outcomes)):
+    named = (one for one in _merged(job, outcomes) if one.span.source.path in job.paths)
+    if job.unsafe_fixes or not any(finding.may_fix for finding in named):
         return ["Nothing would change."], False
     return ["Nothing would change; `--unsafe-fixes` may fix more."], False
 

@@ -42,7 +42,9 @@ class _Block:
         for note in finding.notes:
             yield from self._footer("note", note)
         for fix in finding.fixes:
-            yield from self._footer("fix" if fix.safe else "unsafe fix", fix.title, fix.preview)
+            path = fix.file.source.path
+            title = fix.title if path == finding.span.source.path else f"{fix.title}, in {path}"
+            yield from self._footer("fix" if fix.safe else "unsafe fix", title, fix.preview)
 
     def _excerpt(self, marks: list[Mark]) -> Iterator[str]:
         """The marks of one file or cell."""

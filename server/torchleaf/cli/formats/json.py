@@ -24,7 +24,10 @@ def _finding(finding: Finding) -> dict[str, object]:
         "label": at.message,
         "notes": finding.notes,
         "related": [{**_start(mark), "message": mark.message} for mark in related],
-        "fixes": [{"title": fix.title, "safe": fix.safe} for fix in finding.fixes],
+        "fixes": [
+            {"title": fix.title, "safe": fix.safe, "path": fix.file.source.path}
+            for fix in finding.fixes
+        ],
     }
 
 

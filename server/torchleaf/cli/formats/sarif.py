@@ -12,7 +12,7 @@ from torchleaf.cli.formats.marks import Mark, marks_of
 from torchleaf.project.disk import is_inside
 from torchleaf.rules.base.catalogue import all_rules
 from torchleaf.rules.base.rule import Rule
-from torchleaf.source.text import Position, Source
+from torchleaf.source.text import Position
 
 _SCHEMA = (
     "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
@@ -53,7 +53,7 @@ def _result(finding: Finding) -> _Object:
         "message": _message("\n".join([_in_cell(at, finding.message), *finding.notes])),
         "locations": [_location(at)],
         "relatedLocations": [{"id": n, **_location(mark)} for n, mark in enumerate(related, 1)],
-        "fixes": [] if is_notebook else [_fix(finding.span.source, fix) for fix in finding.fixes],
+        "fixes": [] if is_notebook else [_fix(fix) for fix in finding.fixes],
     }
 
 
@@ -73,8 +73,8 @@ def _in_cell(mark: Mark, text: str) -> str:
     return text if cell is None else f"cell {cell}, line {line}: {text}".removesuffix(": ")
 
 
-def _fix(source: Source, fix: Offer) -> _Object:
-    path, at = source.path, source.position
+def _fix(fix: Offer) -> _Object:
+    path, at = fix.file.source.path, fix.file.source.position
     replacements = [
         {"deletedRegion": _region(at(start), at(end)), "insertedContent": {"text": text}}
         for start, end, text in sorted(fix.edits)

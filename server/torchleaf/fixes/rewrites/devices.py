@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import ast
 
+from torchleaf.fixes import needs
 from torchleaf.fixes.editor import Editor, callee_name, method_call
 from torchleaf.fixes.fix import Fix
 from torchleaf.fixes.folding import is_random, takes_keywords
 from torchleaf.fixes.rewrites.table import rewrites
 from torchleaf.rules.base.cures import AssignResult, OnDeviceOf
 from torchleaf.rules.base.wording import code
+from torchleaf.source.index import index_of
+from torchleaf.source.syntax import start_of
 
 
 @rewrites(AssignResult)
@@ -31,7 +34,7 @@ def _made_there(cure: OnDeviceOf, edit: Editor) -> Fix | None:
     text = edit.with_keywords(edit.text(node), device=f"{cure.other}.device")
     title = f"Make it on the device of {code(cure.other)}"
     title += " (draws other random values)" if is_random(name) else ""
-    return edit.fix(title, edit.replace(node, text), safe=not is_random(name))
+    return _follow(cure, edit, title, text, safe=not is_random(name))
 
 
 @rewrites(OnDeviceOf)
@@ -42,4 +45,25 @@ def _moved_there(cure: OnDeviceOf, edit: Editor) -> Fix | None:
     call = method_call(node, "cuda", "cpu")
     text = edit.then(edit.text(call[0] if call else node), f"to({cure.other}.device)")
     title = f"Move it to the device of {code(cure.other)}"
-    return edit.fix(title, edit.replace(node, text), safe=True)
+    return _follow(cure, edit, title, text, safe=True)
+
+
+def _follow(cure: OnDeviceOf, edit: Editor, title: str, text: str, safe: bool) -> Fix:
+    edit.needs(cure.other, needs.is_tensor)
+    return edit.fix(title, edit.replace(edit.node, text), safe=safe and _always_meet(cure, edit))
+
+
+def _always_meet(cure: OnDeviceOf, edit: Editor) -> bool:
+    """Whether every run that makes the tensor goes on to the operation that needs it moved.
+
+    On another path it may be wanted where it is.
+    """
+    if cure.use is None:
+        return False
+    index = index_of(edit.source)
+    made, used = ([node, *index.ancestors(node)] for node in (edit.node, cure.use.node))
+    if any(isinstance(node, ast.If | ast.IfExp | ast.Match) for node in set(used) - set(made)):
+        return False
+    start, end = start_of(edit.node), start_of(cure.use.node)
+    between = (node for node in index.parents if start < start_of(node) < end and node not in used)
+    return not any(isinstance(node, ast.Return | ast.Continue | ast.Break) for node in between)

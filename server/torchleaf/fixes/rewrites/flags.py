@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 
+from torchleaf.fixes import needs
 from torchleaf.fixes.editor import Editor, argument, callee_name, method_call
 from torchleaf.fixes.fix import Fix
 from torchleaf.fixes.folding import takes_keywords
@@ -25,6 +26,8 @@ def _respell(cure: Respell, edit: Editor) -> Fix | None:
     if not isinstance(node, ast.Attribute):
         return None
     owner, is_stored = edit.primary(edit.text(node.value)), isinstance(node.ctx, ast.Store)
+    if cure.safe:  # Another caller's object may have an attribute of this very name.
+        edit.needs(owner, needs.is_tensor)
     if is_stored and (cure.as_method or cure.name.endswith("_")):
         statement, target, value = edit.assignment
         change = edit.replace(statement, f"{owner}.requires_grad_({edit.text(value)})")
@@ -41,7 +44,12 @@ def _respell_argument(cure: Respell, edit: Editor, call: ast.Call) -> Fix | None
         if (offset := span.text.find(cure.name)) >= 0:
             start = span.start + offset
             change = Edit(start, start + len(cure.name), "requires_grad")
-            return edit.fix("Spell it `requires_grad`", change, safe=bool(keywords) or cure.safe)
+            return edit.fix(
+                "Spell it `requires_grad`",
+                change,
+                safe=bool(keywords) or cure.safe,
+                always=bool(keywords),
+            )
     return None
 
 

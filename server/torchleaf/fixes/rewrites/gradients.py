@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 
+from torchleaf.fixes import needs
 from torchleaf.fixes.editor import Editor, callee_name
 from torchleaf.fixes.fix import Fix
 from torchleaf.fixes.rewrites.table import rewrites
@@ -17,12 +18,15 @@ from torchleaf.source.index import index_of
 def _retain_grad(cure: RetainGrad, edit: Editor) -> Fix | None:
     if not isinstance(edit.statement, ast.Assign | ast.AnnAssign | ast.AugAssign):
         return None
-    call = f"{written(edit.place)}.retain_grad()"
-    if edit.place.site.function is None:
-        return edit.fix(f"Call {code(call)}", edit.after(call), safe=True)
-    # A function may also be called under `no_grad`, where this would raise.
-    guarded = f"if {written(edit.place)}.requires_grad:"
-    return edit.fix(f"Call {code(call)}", edit.after(guarded, call), safe=True, preview=call)
+    name = written(edit.place)
+    call = f"{name}.retain_grad()"
+    if cure.is_guarded:
+        edit.needs(name, needs.is_tensor)
+        change = edit.after(f"if {name}.requires_grad:", call)
+    else:
+        edit.needs(name, needs.requires_grad)
+        change = edit.after(call)
+    return edit.fix(f"Call {code(call)}", change, safe=True, preview=call)
 
 
 @rewrites(IndexGrad)
@@ -30,6 +34,7 @@ def _index_grad(cure: IndexGrad, edit: Editor) -> Fix | None:
     item = getattr(edit.node, "value", None)
     if not isinstance(item, ast.Subscript):
         return None
+    edit.needs(edit.text(item.value), needs.requires_grad)
     text = edit.text_with(item, item.value, f"{edit.text(item.value)}.grad")
     return edit.fix("Index the gradient, not the tensor", edit.replace(edit.node, text), safe=True)
 
@@ -42,7 +47,11 @@ def _guard(cure: GuardNone, edit: Editor) -> Fix | None:
         return None
     header = f"if {grad} is not None:"
     return edit.fix(
-        "Skip this while the gradient is None", edit.under(header), safe=clears, preview=header
+        "Skip this while the gradient is None",
+        edit.under(header),
+        safe=clears,
+        preview=header,
+        always=clears,
     )
 
 

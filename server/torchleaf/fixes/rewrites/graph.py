@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 
+from torchleaf.fixes import needs
 from torchleaf.fixes.editor import Editor, argument, callee_name, method_call
 from torchleaf.fixes.fix import Fix
 from torchleaf.fixes.rewrites.table import rewrites
@@ -27,7 +28,12 @@ def _detach(cure: Detach, edit: Editor) -> Fix | None:
         return None
     calls = ["detach()"] * cure.detaches + ["cpu()"] * cure.to_cpu
     change = edit.replace(edit.node, edit.then(edit.text(edit.node), *calls))
-    return edit.fix(f"Call `.{'.'.join(calls)}`", change, safe=cure.safe)
+    # Only a tensor has both `numpy` and these.
+    is_receiver = getattr(edit.ancestors[0], "attr", None) == "numpy"
+    if not is_receiver:
+        test = needs.is_no_trained_leaf if cure.is_copied else needs.is_tensor
+        edit.needs(edit.text(edit.node), test)
+    return edit.fix(f"Call `.{'.'.join(calls)}`", change, safe=cure.safe, always=is_receiver)
 
 
 @rewrites(DetachAfter)
@@ -94,4 +100,4 @@ def _use_no_grad(cure: UseNoGrad, edit: Editor) -> Fix | None:
     if getattr(edit.node, "args", None) or getattr(edit.node, "keywords", None):
         return None
     change = edit.replace(edit.node, f"{edit.torch()}.no_grad()")
-    return edit.fix("Use `no_grad`", change, safe=True)
+    return edit.fix("Use `no_grad`", change, safe=True, always=True)

@@ -7,17 +7,20 @@ from dataclasses import replace
 
 from torchleaf.analysis.core.facts import common
 from torchleaf.analysis.core.tensors import Facts
-from torchleaf.fixes.editor import Editor, NotApplicable, argument, method_call
+from torchleaf.fixes import needs
+from torchleaf.fixes.editor import Editor, NotApplicable, argument, callee_name, method_call
 from torchleaf.fixes.fix import Fix
 from torchleaf.fixes.folding import Folding, factory_behind, takes_keywords
 from torchleaf.fixes.rewrites.table import rewrites
 from torchleaf.rules.base.chains import Chain
 from torchleaf.rules.base.cures import DropVariable, MakeLeaf
 from torchleaf.source.effects import effects_of
-from torchleaf.source.index import file_effects
+from torchleaf.source.index import file_effects, index_of
 from torchleaf.source.syntax import are_alike, bound_names
 from torchleaf.source.text import Edit
 
+_HOLDERS = ast.Tuple, ast.List, ast.IfExp
+_STORES = ("setattr", "register_parameter")
 _BROADCASTS = ("expand", "expand_as", "broadcast_to")
 
 
@@ -46,7 +49,9 @@ def _is_fresh(facts: Facts, node: ast.expr) -> bool:
 
 
 def _rebinds(edit: Editor, node: ast.expr) -> bool:
-    """Whether the statement assigns to this very expression."""
+    """Whether the statement assigns to this very expression, which is no caller's tensor."""
+    if getattr(node, "id", None) in edit.place.site.arguments:
+        return False
     parent = edit.ancestors[0]
     targets = parent.targets if isinstance(parent, ast.Assign) else []
     return len(targets) == 1 and are_alike(node, targets[0])
@@ -64,6 +69,8 @@ def _unflagged(edit: Editor, leaf: Facts) -> tuple[str, str | None, bool]:
         data, flag = call[0], argument(node, 0, "requires_grad")
         is_alone = _is_fresh(leaf, data) or _rebinds(edit, data)
         text = edit.text(data) if is_alone else edit.then(edit.text(data), "detach()")
+        if not is_alone:
+            edit.needs(edit.text(data), needs.is_tensor)  # A module has no `detach`.
         return edit.primary(text), edit.text(flag) if flag else None, is_alone
     if leaf.step.name == "Variable" and (inner := argument(node, 0, "data")):
         facts, flag = common(leaf.step.inputs[0].facts), argument(node, 1, "requires_grad")
@@ -165,16 +172,26 @@ def _parameter_last(cure: MakeLeaf, edit: Editor) -> Fix | None:
     inner = edit.text_with(edit.node, made, edit.primary(edit.text(data)))
     if any(step.name in _BROADCASTS for step in chain.steps):
         inner = edit.then(inner, "clone()")
-    # On a module the Parameter is now registered, which adds a key to `state_dict`.
-    targets = getattr(edit.ancestors[0], "targets", None)
-    is_local = targets is not None and all(isinstance(target, ast.Name) for target in targets)
     change = edit.replace(_end(edit), edit.text_with(made, data, inner))
-    words = file_effects(edit.source).words
-    return edit.fix(
-        "Make the Parameter last",
-        change,
-        safe=is_local and not any("Module" in word for word in words),
-    )
+    return edit.fix("Make the Parameter last", change, safe=_stays_off_modules(edit))
+
+
+def _stays_off_modules(edit: Editor) -> bool:
+    """On a module the Parameter would be registered, which adds a key to `state_dict`."""
+    targets = getattr(edit.ancestors[0], "targets", [None])
+    if not all(isinstance(target, ast.Name) for target in targets):
+        return False
+    names, index = set(bound_names(*targets)), index_of(edit.source)
+    scope = edit.place.site.function or edit.source.parsed.tree
+    for node in ast.walk(scope):
+        if isinstance(node, ast.Name) and node.id in names and isinstance(node.ctx, ast.Load):
+            user = next(one for one in index.ancestors(node) if not isinstance(one, _HOLDERS))
+            if (
+                isinstance(user, ast.Return | ast.Yield | ast.Assign)
+                or callee_name(user) in _STORES
+            ):
+                return False
+    return not any("Module" in word for word in file_effects(edit.source).words)
 
 
 @rewrites(DropVariable)
@@ -198,6 +215,7 @@ def _drop_variable(cure: DropVariable, edit: Editor) -> Fix | None:
         text = edit.with_keywords(text, requires_grad=edit.text(flag))
     else:
         calls = [] if is_plain and is_alone else ["detach()"]
+        edit.needs(text, needs.is_not_none if calls else needs.is_plain)
         text = edit.then(text, *calls, *([_flag_call(edit.text(flag))] if flag else []))
     if not isinstance(edit.ancestors[0], ast.stmt | ast.keyword | ast.Tuple | ast.List | ast.Call):
         text = edit.primary(text)

@@ -8,9 +8,11 @@ from torchleaf.fixes.editor import Editor, argument, callee_name
 from torchleaf.fixes.fix import Fix
 from torchleaf.fixes.rewrites.table import rewrites
 from torchleaf.rules.base.cures import RegisterBuffer, Wrap
+from torchleaf.source.effects import effects_of
 from torchleaf.source.index import index_of
 from torchleaf.source.syntax import last_name, start_of
 
+_NO_TENSORS = ast.Constant, ast.List, ast.Tuple, ast.Dict, ast.ListComp
 _BUILTIN = ("get", "index", "copy", "setdefault", "remove", "reverse")
 # A key becomes an attribute of the container, which has these already.
 _TAKEN = frozenset(
@@ -75,13 +77,17 @@ def _register_buffer(cure: RegisterBuffer, edit: Editor) -> Fix | None:
         (ancestor for ancestor in edit.ancestors if isinstance(ancestor, ast.ClassDef)), None
     )
     start = start_of(owner) if owner else (0, 0)
-    stores = [
-        node
-        for node in index_of(edit.source).attributes(target.attr)
-        if isinstance(node.ctx, ast.Store)
-    ]
+    index = index_of(edit.source)
+    stores = [node for node in index.attributes(target.attr) if type(node.ctx) is not ast.Load]
     if any(start < start_of(store) < start_of(target) for store in stores):
         return None  # A name that is already an attribute cannot be registered.
+    if target.attr.startswith("__") or target.attr in _TAKEN:
+        return None  # Python gives `self.__name` another name than the string has.
+    later = [getattr(index.holder(store), "value", None) for store in stores]
+    if any(isinstance(value, _NO_TENSORS) and ast.unparse(value) != "None" for value in later):
+        return None  # A buffer accepts only a tensor or None.
+    if owner and not effects_of(owner).words.isdisjoint(("__dict__", "vars")):
+        return None  # A buffer is not kept there.
     arguments = f'"{target.attr}", {edit.text(value)}, persistent=False'
     change = edit.replace(statement, f"{edit.text(target.value)}.register_buffer({arguments})")
     return edit.fix("Register it as a buffer", change, safe=False)

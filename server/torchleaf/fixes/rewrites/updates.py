@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import ast
 
-from torchleaf.fixes.editor import Editor, argument, method_call
+from torchleaf.fixes import needs
+from torchleaf.fixes.editor import Editor, argument, callee_name, method_call
 from torchleaf.fixes.fix import Fix
 from torchleaf.fixes.rewrites.table import rewrites
 from torchleaf.operators.calls import is_operator
@@ -34,7 +35,11 @@ def _stop_recording(cure: StopRecording, edit: Editor) -> Fix | None:
     writes = (statement, getattr(statement, "target", None), *getattr(statement, "targets", ()))
     if edit.node not in writes and not isinstance(statement, ast.Expr):
         return None
-    return edit.fix("Do it under `no_grad`", _no_grad(edit), safe=cure.safe)
+    edit.needs(cure.target.span.text, needs.is_guarded_leaf)
+    # What another call in the statement does with the result would go unrecorded too.
+    callers = (node for node in edit.ancestors if isinstance(node, ast.Call))
+    is_alone = all(callee_name(node).endswith("_") for node in callers)
+    return edit.fix("Do it under `no_grad`", _no_grad(edit), safe=cure.safe and is_alone)
 
 
 @rewrites(UpdateInPlace)

@@ -75,19 +75,21 @@ def _quick_fixes(session: Session, snapshot: Snapshot, span: Span) -> list[_Offe
     shown: dict[Hashable, list[types.Diagnostic]] = {}
     ignores: dict[Hashable, _Offer] = {}
     for origin, finding in merge(found):
-        home = analyst.home(finding.span, origin)
+        home = analyst.editable(finding.span.source, origin)
         if home is snapshot:
             shown.setdefault(mistake_of(finding), [diagnostic(analyst, origin, finding)[1]])
         if home and (fix := ignore_fix(finding)):
             offer = _offer(session, home, fix, shown.get(mistake_of(finding)))
-            ignores.setdefault((home, fix.edits), offer)
+            ignores.setdefault((home.uri, fix.edits), offer)
     cures: dict[Hashable, _Offer] = {}
     for origin, finding in found:
         mistake = mistake_of(finding)
         for fix in _verified(session, origin, finding):
-            target = analyst.home(Span(fix.source, 0, 0), origin)
-            if target and (target, fix.edits) not in cures:
-                cures[target, fix.edits] = offer = _offer(session, target, fix, shown.get(mistake))
+            target = analyst.editable(fix.source, origin)
+            if target and (target.uri, fix.edits) not in cures:
+                cures[target.uri, fix.edits] = offer = _offer(
+                    session, target, fix, shown.get(mistake)
+                )
                 if fix.safe and not any(offer.action.is_preferred for offer in cures.values()):
                     offer.action.is_preferred = True
     return [*cures.values(), *ignores.values()]
@@ -102,7 +104,7 @@ def _findings_at(analyst: Analyst, snapshot: Snapshot, span: Span) -> list[Found
         if place.start <= span.end and span.start <= place.end
         if analyst.home(place, origin) is snapshot
     }
-    # An analysis checks only fixes to its own document, so the one at the cause is asked too.
+    # The analysis of the document at the cause may have fixes of its own.
     for home in set(here.values()):
         if home is not None and home is not snapshot:
             known += [pair for pair in analyst.findings(home) if pair[0] is home]

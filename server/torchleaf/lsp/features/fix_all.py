@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from collections.abc import Iterator
 
 from lsprotocol import types
 from pygls.exceptions import JsonRpcException, JsonRpcInvalidParams
 
+from torchleaf.analysis.results import Finding
+from torchleaf.check.report import Report, configured
 from torchleaf.lsp.edits import edits_between, workspace_edit
 from torchleaf.lsp.session import Session
 from torchleaf.lsp.snapshot import Snapshot
@@ -42,7 +44,7 @@ def for_later(session: Session, snapshot: Snapshot, uri: str) -> types.CodeActio
     report = session.analyst.report(snapshot)
     if report is None or report.settings.faults:
         return None
-    if not any(finding.has_cure and finding.weight != "hint" for finding in report.findings):
+    if not any(finding.may_fix for _, finding in session.analyst.findings(snapshot)):
         return None
     kind = _NOTEBOOK if snapshot.is_notebook else _PART
     return types.CodeAction(_TITLE, kind, data={"uri": uri, "serial": snapshot.serial})
@@ -78,12 +80,32 @@ def _edits(session: Session, snapshot: Snapshot, uri: str, kind: str) -> list[Ed
     if report is None or report.settings.faults or (kind == _NOTEBOOK and not snapshot.is_notebook):
         return []
     if kind == _NOTEBOOK or not snapshot.is_notebook:
-        return list(edits_between(report.source, fix_all(report, cancelled=give_way).report.source))
+        source, settings = fix_all(report, cancelled=give_way).source, report.settings
+
+        def is_wanted(finding: Finding) -> bool:
+            return settings.enabled(finding.rule) and configured(finding, settings).may_fix
+
+        for other in _other_reports(session, snapshot):
+            other = other if source is report.source else other.again(other.source, source)
+            source = fix_all(other, cancelled=give_way, source=source, only=is_wanted).source
+        return list(edits_between(report.source, source))
     # On saving, an editor asks every cell at once. Each edits only itself, or edits would repeat.
     cell = snapshot.extent(uri)
     if cell is None:
         return []
-    own = [finding for finding in report.findings if cell.start <= finding.span.start <= cell.end]
-    rounds = fix_all(replace(report, findings=own), cancelled=give_way).rounds
+
+    def is_in_cell(finding: Finding) -> bool:
+        return finding.is_own and cell.start <= finding.span.start <= cell.end
+
+    rounds = fix_all(report, cancelled=give_way, only=is_in_cell, most_rounds=1).rounds
     edits = list(rounds[0]) if rounds else []
     return edits if all(part.uri == uri for part in snapshot.text_edits(edits)) else []
+
+
+def _other_reports(session: Session, snapshot: Snapshot) -> Iterator[Report]:
+    """Of the other files that show a finding whose fix may lie in this one."""
+    found = session.analyst.findings(snapshot)
+    for origin in dict.fromkeys(origin for origin, finding in found if finding.may_fix):
+        report = None if origin is snapshot else session.analyst.report(origin)
+        if report and not report.settings.faults:
+            yield report

@@ -26,6 +26,9 @@ class MakeLeaf(Cure):
 class RetainGrad(Cure):
     """Call `retain_grad()` on an assignment's target, right after it."""
 
+    is_guarded: bool
+    """Whether it may at times not require grad, where the call would raise."""
+
 
 @dataclass(frozen=True)
 class IndexGrad(Cure):
@@ -56,6 +59,7 @@ class FreshLeaf(Cure):
 class StopRecording(Cure):
     """Put a statement under `no_grad`."""
 
+    target: Place
     safe: bool
 
 
@@ -71,6 +75,8 @@ class Detach(Cure):
     to_cpu: bool = False
     detaches: bool = True
     safe: bool = False
+    is_copied: bool = False
+    """Whether a copy is then made of it, which would have kept a leaf's flag."""
 
 
 @dataclass(frozen=True)
@@ -149,6 +155,8 @@ class OnDeviceOf(Cure):
     """Make a factory, or a move, use the device of another tensor."""
 
     other: str
+    use: Place | None
+    """Where, in the same call, the two meet."""
 
 
 @dataclass(frozen=True)

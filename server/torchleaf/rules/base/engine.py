@@ -92,9 +92,26 @@ def _covers(ways: list[Path], given: Path, depth: int = 0) -> bool:
     return all(_covers(open_ways, {**given, atom: on}, depth + 1) for on in (True, False))
 
 
+def _call_at_fault(mistake: Mistake, at: Place, related: list[Place]) -> Place | None:
+    """Where a file has only the symptom, and nothing to change: the call from the file that gave
+    it the values. That does not depend on which file's analysis has come to it."""
+    home = at.site.source
+    if at != mistake.event.place or any(cure.place.site.source is home for cure in mistake.cures):
+        return None
+    calls = (at.seen_from(place.site.source) for place in related if place.site.source is not home)
+    return next(filter(None, calls), None)
+
+
 def _candidate(source: Source, rule: Rule, mistake: Mistake) -> Candidate:
     at = mistake.at.place or mistake.event.place
     labels = [(place, message) for place, message in mistake.related if place is not None]
+    label = mistake.at.message
+    if call := _call_at_fault(mistake, at, [place for place, _ in labels]):
+        labels.insert(0, (at, label))
+        at, label = (
+            call,
+            next((text for place, text in labels if place == call), "through this call"),
+        )
     places = at, mistake.event.place, *(place for place, _ in labels)
     through = next(filter(None, (place.seen_from(source) for place in places)), None)
     finding = Finding(
@@ -102,15 +119,15 @@ def _candidate(source: Source, rule: Rule, mistake: Mistake) -> Candidate:
         mistake.severity,
         mistake.message,
         at.span,
-        mistake.at.message,
+        label,
         tuple(Related(place.span, message) for place, message in labels),
         tuple(mistake.notes),
-        has_cure=any(cure.place.site.source is source for cure in mistake.cures),
+        has_cure=bool(mistake.cures),
         is_own=at.site.source is source,
     )
     return Candidate(
         finding,
-        (mistake.cause or at).span,
+        (mistake.cause or mistake.at.place or mistake.event.place).span,
         rule.rank,
         through.span if through else None,
         tuple(mistake.unless),

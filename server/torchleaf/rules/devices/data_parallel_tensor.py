@@ -104,7 +104,9 @@ def check(evidence: Evidence) -> Iterator[Mistake]:
                     Label(event.place, "RuntimeError here, in the second replica"),
                 ],
                 raises="RuntimeError",
-                cures=[] if held.requires_grad else [RegisterBuffer(home.place)],
+                cures=[RegisterBuffer(home.place)]
+                if home.is_free and not held.requires_grad
+                else [],
             )
 
 

@@ -61,7 +61,8 @@ Shift().cuda()(torch.ones(3).cuda())
 ## Fix safety
 
 A buffer that is not persistent leaves `state_dict` alone, but follows the module's casts, so it is
-unsafe. `device=x.device` is safe, except on a random factory, which then draws other values.
+unsafe. `device=x.device` is safe if the two tensors always go on to meet. On a random factory it
+draws other values, so it is unsafe.
 """
 
 
@@ -97,10 +98,10 @@ def check(evidence: Evidence) -> Iterator[Mistake]:
             Label(facts.placed, f"on {device_name(facts.device)} from here") for facts in hit.value
         ]
         related = [at, *places]
-        cures = _on_device_of(stray, other)
+        cures = _on_device_of(stray, other, event.place)
         if (held := held_plainly(stray)) and held.tensor and (home := held.tensor.home):
             at = Label(home.place, "a plain attribute, which `.to()` leaves behind")
-            cures = [] if held.requires_grad else [RegisterBuffer(home.place)]
+            cures = [RegisterBuffer(home.place)] if home.is_free and not held.requires_grad else []
         elif cures and stray.placed and stray.placed.site is event.place.site:
             at = Label(stray.placed, f"on {device_name(stray.device)}")
         known = next((explained[f.tensor] for f in ancestry(stray) if f.tensor in explained), None)
@@ -125,7 +126,7 @@ def _has_default_device(facts: Facts) -> bool:
     return facts.device == CPU and words.isdisjoint(("device", "cpu", "to", "from_numpy"))
 
 
-def _on_device_of(stray: Facts, other: Facts) -> list[Cure]:
+def _on_device_of(stray: Facts, other: Facts, use: Place | None) -> list[Cure]:
     """For a tensor made in a function: use the device of an argument that is in the right place."""
     place = stray.placed
     if place is None or stray.parameter or getattr(place.site.function, "name", "") == "__init__":
@@ -136,7 +137,9 @@ def _on_device_of(stray: Facts, other: Facts) -> list[Cure]:
         if isinstance(value, Tensor)
         if all(facts.device == other.device for facts in leaves(value.slots[FACTS]))
     ]
-    return [OnDeviceOf(place, names[0])] if names else []
+    while use is not None and use.site is not place.site:
+        use = use.site.caller
+    return [OnDeviceOf(place, names[0], use)] if names else []
 
 
 RULE = Rule("device-mismatch", PAGE, "warning", check)

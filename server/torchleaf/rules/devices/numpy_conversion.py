@@ -1,12 +1,13 @@
 from __future__ import annotations
 
 import ast
+from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
 
 from torchleaf.analysis.core.choices import Path
 from torchleaf.analysis.core.events import Conversion, Converted
-from torchleaf.analysis.core.places import Place
+from torchleaf.analysis.core.places import Node, Place
 from torchleaf.analysis.core.tensors import off_cpu
 from torchleaf.analysis.pytorch.arrays import ELEMENTWISE
 from torchleaf.rules.base.cures import Cure, Detach, UseTorch
@@ -42,9 +43,10 @@ print(output.detach().cpu().numpy())
 
 ## Fix safety
 
-Safe. It is not offered if the result is seen to feed a loss, which it would cut off. For a
-function such as `np.sin` of a tensor that requires grad, torch's own comes first, and both
-are unsafe.
+Safe where the value is always a tensor. It is not offered if the result is seen to feed a loss,
+which it would cut off, or if the array is written to, since a copy on the CPU would take the
+write. For a function such as `np.sin` of a tensor that requires grad, torch's own comes first, and
+both are unsafe.
 """
 
 
@@ -66,6 +68,9 @@ def _is_elementwise(place: Place) -> bool:
 
 
 def check(evidence: Evidence) -> Iterator[Mistake]:
+    runs: dict[Node, list[Converted]] = defaultdict(list)
+    for event in evidence.whole.of(Converted) if evidence.of(Converted) else ():
+        runs[event.place.node].append(event)
     for event in evidence.of(Converted):
         tracked = event.state.find(_needs_grad)
         if tracked is not None and rests_on_caller(event, tracked.value.facts):
@@ -86,7 +91,12 @@ def check(evidence: Evidence) -> Iterator[Mistake]:
         # Such a formula is most likely part of a loss, which detaching would cut.
         is_formula = tracked is not None and _is_elementwise(event.place)
         cures: list[Cure] = [UseTorch(event.place)] if is_formula else []
-        cures += [Detach(argument, to_cpu, detaches, safe=not is_formula)] if argument else []
+        # A write to the array is meant for the tensor, and would be lost on a copy.
+        is_written = any(
+            other.memory and other.memory.is_written for other in runs[event.place.node]
+        )
+        if argument and not (is_written and on_gpu):
+            cures.append(Detach(argument, to_cpu and not is_written, detaches, safe=not is_formula))
         yield Mistake(
             event,
             f"{name} {' and '.join(faults)}, so NumPy cannot take it",

@@ -87,7 +87,7 @@ def check(evidence: Evidence) -> Iterator[Mistake]:
         is_item = isinstance(getattr(node, "target", None), ast.Subscript)
         is_view = hit.value.target.leaf is False and not is_item
         is_update = bool(leaf.parameter) or has_attribute(node, "grad")
-        cure: Cure = StopRecording(event.place, is_update)
+        cure: Cure = StopRecording(event.place, owner, is_update)
         if not leaf.parameter and (event.takes_grad or (not is_update and _is_input(owner))):
             cure = OutOfPlace(event.place)
         yield Mistake(

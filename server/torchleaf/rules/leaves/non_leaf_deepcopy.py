@@ -62,7 +62,7 @@ def check(evidence: Evidence) -> Iterator[Mistake]:
         facts, origin, node = hit.value, origin_of(evidence, hit.value), event.place.node
         cures = origin.cures if origin.is_lost_leaf else []
         if event.is_tensor and isinstance(node, ast.Call) and node.args:
-            cures = [Detach(event.place.at(node.args[0]), safe=True)]
+            cures = [Detach(event.place.at(node.args[0]), safe=True, is_copied=True)]
         elif not cures and origin.made.place and facts.tensor not in evidence.whole.in_a_loss:
             cures = [Detach(origin.made.place)]
         subject = named(facts) if event.is_tensor else _held_as(evidence, facts) + " in this"

@@ -3,7 +3,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from torchleaf.analysis.core.events import GradRead, GradState
+from torchleaf.analysis.core.events import Assigned, GradRead, GradState
 from torchleaf.analysis.core.tensors import Facts
 from torchleaf.rules.base.cures import Cure, IndexGrad, RetainGrad
 from torchleaf.rules.base.finding import Label, Mistake
@@ -86,9 +86,13 @@ def _inspections(evidence: Evidence, event: GradRead, facts: Facts, is_lost: boo
     owner = owner_of(event.place)
     if isinstance(owner.node, ast.Subscript) and facts.step and facts.step.place == owner:
         return [IndexGrad(event.place)]
-    return (
-        [] if is_lost else [RetainGrad(binding.place) for binding in evidence.bindings(facts)[:1]]
-    )
+    if is_lost or not (bindings := evidence.bindings(facts)):
+        return []
+    place = bindings[0].place
+    runs = (event for event in evidence.whole.of(Assigned) if event.place.node is place.node)
+    always = all(option.requires_grad for event in runs for option in event.tensor.values())
+    # A function may also be called under `no_grad`.
+    return [RetainGrad(place, is_guarded=place.site.function is not None or not always)]
 
 
 RULE = Rule("non-leaf-grad", PAGE, "error", check, rank=1)

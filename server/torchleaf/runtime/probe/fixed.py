@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from torchleaf.check.report import Report, examine
+from torchleaf.check.report import Report
 from torchleaf.fixes.fix import Fix
 from torchleaf.runtime.errors import ProbeError
 from torchleaf.runtime.probe.slicing.target import Target, statement_at, target_at, target_of
@@ -35,8 +35,9 @@ def compare(report: Report, offset: int, title: str | None = None) -> Comparison
         before = target_at(report, named) or target_at(report, offset)
         if fix is None or before is None:
             continue
-        fixed = examine(source.edited(fix.edits), report.settings, report.resolver, observe=True)
-        if after := _counterpart(fixed, before, fix.edits):
+        edited, is_here = fix.source.edited(fix.edits), fix.source is source
+        fixed = report.again(source, edited, watched=edited if is_here else source)
+        if after := _counterpart(fixed, before, fix.edits if is_here else ()):
             return Comparison(fix, before, fixed, after)
     raise ProbeError("there is no fix to verify here")
 

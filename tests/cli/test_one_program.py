@@ -1,0 +1,243 @@
+"""A finding, its fix and its ignore comment do not depend on which files are named."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+MAKER = """\
+import torch
+
+
+def trainable(size, device):
+    return torch.zeros(size, requires_grad=True).to(device)
+"""
+FIXED = "torch.zeros(size, device=device, requires_grad=True)"
+USER = """\
+import torch
+from maker import trainable
+
+w = trainable(3, "cuda")
+solver = torch.optim.SGD([w], lr=0.1)
+"""
+MODEL = """\
+import torch
+from torch import nn
+
+
+class Net(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer = nn.Linear(3, 1)
+
+    def forward(self, x):
+        return self.layer(x)
+"""
+NAMED = [["a.py"], ["a.py", "maker.py"], ["maker.py", "a.py"], ["."]]
+
+
+@pytest.mark.parametrize("named", NAMED)
+def test_one_place_and_one_fix(project, check, named):
+    project({"a.py": USER, "maker.py": MAKER})
+    (finding,) = check(*named).json
+    assert (finding["path"], finding["line"]) == ("maker.py", 5)
+    assert "a.py" in {place["path"] for place in finding["related"]}
+    assert [(fix["path"], fix["safe"]) for fix in finding["fixes"]] == [("maker.py", True)] * 2
+
+
+@pytest.mark.parametrize("named", [*NAMED, ["maker.py"]])
+def test_one_ignore_comment(project, check, named):
+    comment = "  # torchleaf: ignore[non-leaf-optimizer]\n"
+    project({"a.py": USER, "maker.py": MAKER[:-1] + comment})
+    assert check("--min-severity=hint", *named).found == []
+
+
+def test_a_comment_that_no_caller_needs_is_unused(project, check):
+    project({"a.py": USER, "maker.py": MAKER[:-1] + "  # torchleaf: ignore[graph-cut]\n"})
+    assert check("--min-severity=hint", "maker.py").found == [("maker.py", "unused-suppression")]
+
+
+@pytest.mark.parametrize("named", [["a.py"], ["."]])
+def test_a_symptom_in_a_model_sits_at_the_call_that_brings_the_tensor(project, check, named):
+    user = "import torch\nfrom model import Net\nnet = Net().cuda()\nnet(torch.ones(2, 3))\n"
+    project({"a.py": user, "model.py": MODEL})
+    (finding,) = check(*named).json
+    assert (finding["path"], finding["line"]) == ("a.py", 4)
+    assert ("model.py", 11) in {(place["path"], place["line"]) for place in finding["related"]}
+
+
+def test_a_factory_with_several_callers_is_fixed_once(project, check):
+    project({"a.py": USER, "b.py": USER, "maker.py": MAKER})
+    result = check("--fix")
+    assert (result.status, "Fixed 1 finding in 1 file" in result.err) == (0, True)
+    assert Path("maker.py").read_text().endswith(f"return {FIXED}\n")
+
+
+def test_fixes_from_several_analyses_land_in_one_file(project, cli):
+    more = MAKER.replace("import torch\n", "").replace("trainable", "other")
+    own = "w = torch.ones(1, requires_grad=True).cuda()\ntorch.optim.SGD([w], lr=1)\n"
+    project(
+        {"a.py": USER, "b.py": USER.replace("trainable", "other"), "maker.py": MAKER + more + own}
+    )
+    assert "Would fix 3 findings in 1 file" in cli("check", "--diff").err
+    assert cli("check", "--fix").status == 0
+    assert Path("maker.py").read_text().count(FIXED) == 2
+
+
+def test_a_file_that_was_not_named_is_not_written(project, check):
+    project({"a.py": USER, "maker.py": MAKER})
+    result = check("--fix", "a.py")
+    assert Path("maker.py").read_text() == MAKER
+    assert "`--fix` changes only the files that you name, so not maker.py." in result.err
+
+
+def test_an_excluded_file_gets_no_finding_and_no_fix(project, check):
+    project({"a.py": USER, "maker.py": MAKER, "torchleaf.toml": 'exclude = ["maker.py"]'})
+    (finding,) = check().json
+    assert (finding["path"], finding["fixes"]) == ("a.py", [])
+
+
+SCALED = MAKER.replace(".to(device)", " * 2")
+ADDS = "from lib import trainable as make\nx = make(3, 'cpu')\nx += 1\n"
+
+
+@pytest.mark.parametrize("named", [["a.py"], ["."]])
+def test_no_fix_that_breaks_another_caller(project, check, named):
+    project({"a.py": USER, "maker.py": SCALED})
+    assert check(*named).json[0]["fixes"]
+    project({"tools/b.py": ADDS, "lib/__init__.py": "from maker import *\n"})
+    assert check(*named).json[0]["fixes"] == []
+
+
+def test_with_too_many_callers_to_try_a_fix_is_unsafe(project, check):
+    project({f"user{n}.py": USER for n in range(12)} | {"maker.py": MAKER})
+    assert {fix["safe"] for fix in check("user0.py").json[0]["fixes"]} == {False}
+
+
+HELPER = """\
+import numpy as np
+import torch
+
+
+def mean(values):
+    return np.asarray(values).mean()
+
+
+mean(torch.ones(3, requires_grad=True))
+"""
+
+
+@pytest.mark.parametrize(
+    ("caller", "safety"),
+    [
+        ("mean(torch.ones(2))", [True]),
+        ("mean(load())", [False]),
+        ("pool.map(mean, arrays)", [False]),
+        ("mean([1, 2])", []),
+    ],
+)
+def test_safety_is_for_every_caller_in_the_project(project, check, caller, safety):
+    project({"a.py": HELPER, "b.py": f"import torch\nfrom a import mean\n{caller}\n"})
+    assert [fix["safe"] for fix in check("a.py").json[0]["fixes"]] == safety
+
+
+RAYS = """\
+import torch
+
+
+def sample():
+    return torch.eye(3).cuda() @ torch.rand(3, 5)
+"""
+
+
+@pytest.mark.parametrize(
+    ("name", "imports", "found"),
+    [("main.py", "scene", 0), ("main.py", "json", 1), ("test_rays.py", "rays", 1)],
+)
+def test_a_default_device_holds_for_what_the_script_imports(project, check, name, imports, found):
+    script = f"import torch, {imports}\ntorch.set_default_device('cuda')\n"
+    project({"rays.py": RAYS, "scene.py": "from rays import sample\n", name: script})
+    assert len(check("rays.py").found) == found
+
+
+@pytest.mark.parametrize(
+    ("use", "found"),
+    [
+        ("groups = [{'params': one.parameters()} for one in net.prompts]", 0),
+        ("for p in net.prompts[0].parameters(): p.requires_grad = False", 1),
+        ("print(net.prompts)", 1),
+    ],
+)
+def test_listed_layers_that_another_file_trains(project, check, use, found):
+    model = MODEL.replace("layer = nn.Linear(3, 1)", "prompts = [nn.Linear(3, 1)]")
+    project(
+        {
+            "model.py": model.replace("self.layer", "self.prompts[0]"),
+            "b.py": f"def f(net):\n    {use}\n",
+        }
+    )
+    assert len(check("model.py").found) == found
+
+
+HERE = "os.path.dirname(os.path.abspath(__file__))"
+CHANGES = [
+    f"sys.path.insert(0, os.path.join({HERE}, '..', 'lib'))",
+    f"sys.path.insert(0, {HERE} + '/../lib')",
+    f"sys.path.append(os.path.join(os.path.dirname({HERE}), 'lib'))",
+    f"sys.path.insert(1, f'{{{HERE}}}/../lib')",
+    "sys.path.insert(0, str(Path(__file__).resolve().parents[1] / 'lib'))",
+    "ROOT = Path(__file__).parent.parent\nif str(ROOT) not in sys.path:\n    sys.path.append(str(ROOT / 'lib'))",
+    "sys.path.insert(0, '../lib')",
+    "sys.path += ['../lib']",
+    "sys.path = ['../lib'] + sys.path",
+    "sys.path[:0] = ['../lib', '..']",
+    "sys.path.extend(['../lib', '..'])",
+    "for name in ['..', '../lib']:\n    sys.path.insert(0, name)",
+    "sys.path.append(os.path.join(os.path.dirname(os.getcwd()), 'lib'))",
+    "sys.path.append(sys.path[0] + '/../lib')",
+    "import _init_paths",
+    "sys.path.insert(0, '..')\nimport helpers\nsys.path.insert(0, '../lib')",
+    "sys.path.insert(0, '/no/such/folder')\nsys.path.append('..')",
+]
+INIT_PATHS = """\
+import os.path as osp
+import sys
+
+
+def add_path(path):
+    if path not in sys.path:
+        sys.path.insert(0, path)
+
+
+add_path(osp.join(osp.dirname(__file__), "..", "lib"))
+"""
+
+
+def with_two_modules(project, change):
+    mistake = "def make():\n    import torch\n    return torch.ones(1, requires_grad=True) * 2\n"
+    script = (
+        f"import os, sys\nfrom pathlib import Path\n{change}\nimport helpers\n"
+        "def main():\n    import torch\n    torch.optim.SGD([helpers.make()], lr=1)\nprint(helpers.__file__)\n"
+    )
+    project({"helpers.py": mistake, "lib/helpers.py": mistake, "pyproject.toml": ""})
+    project({"run/a.py": script, "run/_init_paths.py": INIT_PATHS})
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_the_module_is_the_one_that_python_imports(project, check, change):
+    with_two_modules(project, change)
+    real = subprocess.check_output([sys.executable, "-I", "-B", "-c", RUN], cwd="run", text=True)
+    meant = Path("run", real.strip()).resolve().relative_to(Path.cwd().resolve())
+    assert check("run/a.py").found == [(str(meant), "non-leaf-optimizer")]
+
+
+RUN = "import os, runpy, sys; sys.path.insert(0, os.getcwd()); runpy.run_path(os.path.abspath('a.py'))"
+
+
+@pytest.mark.parametrize(
+    "change", ["sys.path.insert(0, os.environ['LIB'])", "sys.path.append(find_root())"]
+)
+def test_a_module_that_cannot_be_told_is_unknown(project, check, change):
+    with_two_modules(project, change)
+    assert check("run/a.py").found == []
