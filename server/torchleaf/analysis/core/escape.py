@@ -251,10 +251,10 @@ class _Escape:
         device = self.device
         m.write(module, TRAINING, m.unknown("bool"))
         m.write(module, DEVICE, MISSING)
-        held = module.slots.get(CHILDREN)
-        inside = (
-            held.items.values if isinstance(held, List) else held.slots.values() if held else ()
-        )
+        inside: list[Value] = []
+        for held in leaves(module.slots.get(CHILDREN)):
+            if isinstance(held, List | Dict):
+                inside += held.items.values if isinstance(held, List) else held.slots.values()
         for name, value in (*module.attributes(), *(("", value) for value in inside)):
             for tensor in leaves(value):
                 if isinstance(tensor, Tensor) and is_registered(module, name, tensor):
