@@ -4,12 +4,13 @@ import ast
 from collections.abc import Iterator
 
 from torchleaf.analysis.core.events import Overwrite, Overwritten
+from torchleaf.analysis.core.facts import common
 from torchleaf.analysis.core.places import Place
-from torchleaf.analysis.core.tensors import Facts
+from torchleaf.analysis.core.tensors import Facts, Step
 from torchleaf.rules.base.cures import Cure, OutOfPlace, StopRecording
 from torchleaf.rules.base.finding import Label, Mistake
 from torchleaf.rules.base.rule import Evidence, Rule, certainty, rests_on_caller
-from torchleaf.rules.base.wording import condition_note, owner_of, quoted
+from torchleaf.rules.base.wording import condition_note, operation, owner_of, quoted
 from torchleaf.source.index import index_of
 from torchleaf.source.syntax import end_of, has_attribute, start_of
 
@@ -20,6 +21,9 @@ A leaf that requires grad, or its view, is changed in place while autograd recor
 
 torch raises "a leaf Variable that requires grad is being used in an in-place operation". Setting
 or updating a leaf's values is no part of the computation, so it belongs under `no_grad`.
+
+The parts that `split`, `chunk` and `unbind` give are views too. While autograd records, torch
+refuses to change one in place even if it is part of a non-leaf.
 
 ## Example
 
@@ -50,8 +54,25 @@ for an argument that the function computes with, whose caller would otherwise se
 """
 
 
+_SPLITS = ("split", "split_with_sizes", "chunk", "unbind")
+
+
+def _split(facts: Facts) -> Step | None:
+    """The operation with several results of which the tensor is one, or surely a view of one."""
+    while (step := facts.step) and step.kind == "view" and step.inputs and step.inputs[0].sure:
+        if step.name in _SPLITS:
+            return step
+        if facts.tensor is None or facts.tensor.memory is None:
+            break
+        facts = common(step.inputs[0].facts)
+    return None
+
+
 def _leaf(state: Overwrite) -> Facts | None:
-    facts = state.base if state.target.leaf is False and state.base else state.target
+    facts = state.target
+    if facts.leaf is False:
+        split = _split(facts)
+        facts = state.base or (common(split.inputs[0].facts) if split else facts)
     is_guarded = facts.leaf and facts.requires_grad and facts.flagged
     return facts if is_guarded and state.modes.records else None
 
@@ -77,10 +98,37 @@ def _is_input(owner: Place) -> bool:
     return any(start_of(use) > end for use in uses)
 
 
+def _changed_part(event: Overwritten) -> Iterator[Mistake]:
+    def is_refused(state: Overwrite) -> bool:
+        is_tracked = state.target.requires_grad or event.takes_grad
+        return bool(is_tracked and state.modes.records and _split(state.target))
+
+    hit = event.state.find(is_refused)
+    if hit is None or (split := _split(hit.value.target)) is None:
+        return
+    target, owner = hit.value.target, _changed(event.place)
+    if rests_on_caller(event, target) or (event.entered and not target.requires_grad):
+        return
+    yield Mistake(
+        event,
+        f"{quoted(owner)} is one of several views that {operation(split)} makes, "
+        "so changing it in place will raise",
+        Label(event.place, "in place, while autograd records"),
+        [Label(split.place, "the views are made here")],
+        certainty(event, hit.conditions, partly=target.presumed),
+        raises="RuntimeError",
+        notes=condition_note(hit.conditions),
+        cures=[OutOfPlace(event.place)],
+        cause=owner,
+    )
+
+
 def check(evidence: Evidence) -> Iterator[Mistake]:
     for event in evidence.of(Overwritten):
         hit = event.state.find(_leaf)
         leaf = _leaf(hit.value) if hit else None
+        if hit is None:
+            yield from _changed_part(event)
         if hit is None or leaf is None or rests_on_caller(event, leaf):
             continue
         owner, node = _changed(event.place), event.place.node
