@@ -114,6 +114,8 @@ class Backward(Event):
     """The inputs of `autograd.grad`."""
     unused: list[Facts] = field(default_factory=list)
     """Those of them that the graph surely does not hold, where that raises."""
+    gives_zeros: bool = False
+    """Whether the derivative for such an input is zero instead, as in `torch.func`."""
 
 
 class Overwrite(NamedTuple):

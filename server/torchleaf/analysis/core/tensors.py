@@ -239,6 +239,8 @@ class Modes(NamedTuple):
     dtype: str | None = "float32"
     gpu: int | Unknown | None = 0
     """The index of the current GPU."""
+    transformed: int | None = None
+    """When the innermost `torch.func` transform began. It hides the flags of older tensors."""
 
     @property
     def inferring(self) -> Place | Literal["perhaps"] | None:

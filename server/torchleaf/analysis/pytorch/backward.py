@@ -242,6 +242,20 @@ def _grad(call: Call) -> Value:
     return Tuple(items.each(gradient))
 
 
+def differentiate(call: Call, outputs: Value, inputs: list[Tensor]) -> Backward:
+    """The pass that a transform makes. It frees nothing and fills no `.grad`."""
+    m = call.m
+    parts = outputs.items.values if isinstance(outputs, Tuple) else [outputs]
+    walk = _start(call, outputs if all(map(is_tensor, parts)) else m.unknown(), None)
+    event, trees = walk.event, [facts_of(m, tensor) for tensor in inputs]
+    event.wanted, event.gives_zeros = [m.snapshot(tree) for tree in trees], True
+    if event.complete:
+        event.unused = [facts for tree in trees if _is_unused(facts := common(tree), walk)]
+    walk.keep_to(inputs)
+    walk.consume(retains=True)
+    return event
+
+
 def _is_unused(facts: Facts, walk: _Walk) -> bool:
     tensor = facts.tensor
     if tensor is None or facts.step is None:

@@ -40,8 +40,10 @@ def flow_of(m: Machine, inputs: Sequence[Input]) -> Tree[Flow]:
         wanted: bool | None = False
         cut, presumed = None, True
         for edge, facts in zip(inputs, each, strict=True):
+            if modes.transformed and facts.requires_grad and _is_older(facts, modes.transformed):
+                wanted = wanted or None
             # An inference tensor may have the flag, but alone it records nothing.
-            if facts.requires_grad and edge.sure and facts.inference is None:
+            elif facts.requires_grad and edge.sure and facts.inference is None:
                 wanted, presumed = True, presumed and facts.presumed
             elif facts.requires_grad is False:
                 cut = cut or facts.cut
@@ -57,6 +59,10 @@ def flow_of(m: Machine, inputs: Sequence[Input]) -> Tree[Flow]:
     trees = manageable([edge.facts for edge in inputs])
     result: Tree[Flow] = combine(flow, [m.modes, *trees], m.path)
     return result
+
+
+def _is_older(facts: Facts, time: int) -> bool:
+    return facts.tensor is not None and facts.tensor.time < time
 
 
 def both(first: bool | None, second: bool | None) -> bool | None:

@@ -1,11 +1,11 @@
-"""What wraps or redefines a computation: `autograd.Function`, checkpoints, `torch.func`."""
+"""What wraps or redefines a computation: `autograd.Function`, checkpoints, swapped weights."""
 
 from __future__ import annotations
 
 from torchleaf.analysis.core.calls import Call
 from torchleaf.analysis.core.dispatch import native
 from torchleaf.analysis.core.escape import escape
-from torchleaf.analysis.core.facts import common, facts_of, new_tensor, vague_tensor
+from torchleaf.analysis.core.facts import facts_of, new_tensor
 from torchleaf.analysis.core.machine import Machine
 from torchleaf.analysis.core.tensors import Facts, Input, Tensor
 from torchleaf.analysis.core.values import (
@@ -138,20 +138,3 @@ def _swaps(m: Machine, module: Value, pairs: Items) -> list[tuple[Instance, str,
             return None
         swaps.append((owner, name, value))
     return swaps
-
-
-@native("torch.func.grad", "torch.func.jacrev", "torch.func.jacfwd", "torch.func.hessian")
-def _derivative(call: Call) -> Value:
-    """These return the derivative, and leave every `.grad` alone."""
-    m = call.m
-    escape(m, call.args[:1])
-
-    def run(inner: Call) -> Value:
-        expose(inner)
-        first = inner.arg(0)
-        if len(call.values()) > 1 or not isinstance(first, Tensor) or call.short_name != "grad":
-            return m.unknown()
-        facts = common(facts_of(m, first))
-        return vague_tensor(m, Facts(device=facts.device, dtype=facts.dtype, rank=facts.rank))
-
-    return Native(call.short_name, run)

@@ -34,7 +34,8 @@ gradient reached it.
 `argmax`, comparisons, integer casts, `.item()`, `.numpy()`, `.detach()`, `torch.tensor(...)` and
 `no_grad` all end the graph. If the whole loss is cut, backward raises. If only a term is, or the
 loss is wrapped in a new leaf, training runs and silently learns nothing from it. Setting
-`requires_grad=True` on the loss only hides the error.
+`requires_grad=True` on the loss only hides the error. `torch.func` and
+`torch.autograd.functional` give zeros for a function that is cut off from its input.
 
 ## Example
 
@@ -65,6 +66,9 @@ formula, such as a softmax for an `argmax`, and gets no fix.
 
 def check(evidence: Evidence) -> Iterator[Mistake]:
     for backward in evidence.of(Backward):
+        if backward.gives_zeros:
+            yield from _zero_derivative(backward)
+            continue
         yield from _whole_loss(evidence, backward)
         yield from _unreachable_inputs(evidence, backward)
         if backward.result is not None:
@@ -196,6 +200,14 @@ def _unreachable_inputs(evidence: Evidence, event: Backward) -> Iterator[Mistake
             raises="RuntimeError",
             cause=misspelt_flag(evidence, facts),
         )
+
+
+def _zero_derivative(event: Backward) -> Iterator[Mistake]:
+    """Holding some of the inputs constant is an idiom, so all of them must be cut off."""
+    unused = [facts.tensor for facts in event.unused]
+    if len(unused) == len(event.wanted) and (cut := blocking(event, unused)):
+        harm = "the derivative of this function is all zeros"
+        yield _at_cut(event, cut, harm, "this gives zeros, and no error")
 
 
 def _silent(evidence: Evidence, event: Backward) -> Iterator[Mistake]:
