@@ -241,3 +241,81 @@ RUN = "import os, runpy, sys; sys.path.insert(0, os.getcwd()); runpy.run_path(os
 def test_a_module_that_cannot_be_told_is_unknown(project, check, change):
     with_two_modules(project, change)
     assert check("run/a.py").found == []
+
+
+LIBRARY = HELPER.replace("\nmean(", "\ndef show():\n    mean(")
+ON_A_LIST = "mean([1, 2])"
+
+
+@pytest.mark.parametrize(
+    ("added", "other"),
+    [
+        ("TABLE = {}\nTABLE['mean'] = mean", ""),
+        ("import atexit\natexit.register(mean, [1, 2])", ""),
+        ("def outer(v):\n    return mean(v)\nouter(torch.ones(1))\nHOOKS = [outer]", ""),
+        ("def by(name):\n    return globals()[name]", ""),
+        ("", "from stats import mean as m\nSTEPS = [m]"),
+        ("", "import sys, stats as s\ngetattr(s, sys.argv[1])([1, 2])"),
+        ("", "import sys, stats\nstats.__dict__[sys.argv[1]]([1, 2])"),
+        ("", f"import sys, importlib\nimportlib.import_module(sys.argv[1]).{ON_A_LIST}"),
+        ("", f"import sys\nsys.path.insert(0, sys.argv[1])\nfrom stats import mean\n{ON_A_LIST}"),
+    ],
+)
+def test_a_caller_that_cannot_be_followed_makes_a_fix_unsafe(project, check, added, other):
+    project({"stats.py": LIBRARY, "b.py": "def f(args, mean):\n    return getattr(args, mean)\n"})
+    assert [fix["safe"] for fix in check("stats.py").json[0]["fixes"]] == [True]
+    project({"stats.py": f"{LIBRARY}{added}\n", "b.py": f"{other}\n"})
+    assert [fix["safe"] for fix in check("stats.py").json[0]["fixes"]] == [False]
+
+
+@pytest.mark.parametrize(("decorator", "safe"), [("register", False), ("lru_cache(8)", True)])
+def test_a_decorator_may_keep_the_function_for_other_callers(project, check, decorator, safe):
+    imports = "from functools import lru_cache\nfrom table import register\n"
+    table = "ALL = []\ndef register(f):\n    ALL.append(f)\n    return f\n"
+    text = imports + LIBRARY.replace("def mean", f"@{decorator}\ndef mean")
+    project({"stats.py": text, "table.py": table})
+    assert [fix["safe"] for fix in check("stats.py").json[0]["fixes"]] == [safe]
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"pkg/__init__.py": LIBRARY, "pkg/use.py": f"from . import mean\n{ON_A_LIST}\n"},
+        {
+            "pkg/stats.py": LIBRARY,
+            "pkg/__init__.py": "try:\n    from .stats import mean as avg\nexcept OSError:\n    pass\n",
+            "use.py": "from pkg import avg\navg([1, 2])\n",
+        },
+    ],
+)
+def test_callers_through_a_package(project, check, files):
+    project(files)
+    assert check().json[0]["fixes"] == []
+
+
+def test_a_global_of_another_file_is_folded_into_its_factory(project, check):
+    user = "import torch\nfrom state import W\ntorch.optim.SGD([W], lr=1)\n"
+    project(
+        {"a.py": user, "state.py": "import torch\nW = torch.ones(3, requires_grad=True).cuda()\n"}
+    )
+    check("--fix")
+    assert 'torch.ones(3, device="cuda", requires_grad=True)\n' in Path("state.py").read_text()
+
+
+@pytest.mark.parametrize(
+    ("held", "result", "use"),
+    [
+        ("torch.ones(3)", "x + self.held", "net.held = 0.5"),
+        ("[nn.Linear(3, 3)]", "self.held[0](x)", "net.held.append(torch.relu)"),
+        ("[nn.Linear(3, 3)]", "self.held[0](x)", "net.held = [torch.relu]"),
+    ],
+)
+def test_nothing_is_registered_that_another_file_gives_plain_values(
+    project, check, held, result, use
+):
+    model = MODEL.replace("layer = nn.Linear(3, 1)", f"held = {held}")
+    model = model.replace("self.layer(x)", result) + "Net().cuda()(torch.ones(3).cuda())\n"
+    project({"model.py": model})
+    assert check("model.py").json[0]["fixes"]
+    project({"b.py": f"import torch\nfrom model import Net\nnet = Net()\n{use}\n"})
+    assert check("model.py").json[0]["fixes"] == []

@@ -64,6 +64,7 @@ WORKING = {
     "a name that is rebound": "def f(x):\n    y, x = x, 3\n    return y * torch.ones(x)\nf(torch.ones(3).cuda())",
     "a write through NumPy": "layer = nn.Linear(3, 1).cuda()\nlayer.weight.data.numpy()[:] = 0",
     "a write by the caller": "def view(t):\n    return t.numpy().reshape(-1)\nview(torch.ones(3).cuda()).fill(0)",
+    "pinned later": "def f(x):\n    b = torch.ones(3)\n    return b.pin_memory(), x + b\nf(torch.ones(3).cuda())",
     "a shuffle": "t = torch.ones(3).cuda()\nnp.random.shuffle(t.numpy())",
     "a local torch": "def f(torch=None):\n    w = nn.Linear(1, 1).bias\n    w += 1\nf()",
     "an import further down": "def f():\n    w = nn.Linear(1, 1).bias\n    w += 1\n    import torch\nf()",
@@ -106,3 +107,16 @@ def test_torch_is_imported_where_only_type_checkers_had_it():
 def test_no_new_quotes_inside_an_f_string():
     text = program('print(f"{torch.optim.SGD([torch.ones(3, requires_grad=True).cuda()], 1)}")\n')
     assert fixed(text) != text and '"cuda"' not in fixed(text).splitlines()[-1]
+
+
+def test_loading_torch_ahead_of_its_settings_is_unsafe():
+    text = (
+        "import os\nos.environ['OMP_NUM_THREADS'] = '1'\n"
+        "def f():\n    w = nn.Linear(1, 1).bias\n    w += 1\nfrom torch import nn\nf()\n"
+    )
+    assert fixed(text) == text != fixed(text, unsafe=True)
+
+
+def test_lists_of_one_name_in_two_classes_are_both_wrapped():
+    one = NET.format("[nn.Linear(2, 2)]", "self.parts[0](x)")
+    assert fixed(program(one + one.replace("Net", "Other")), unsafe=True).count("ModuleList") == 2

@@ -5,16 +5,17 @@ from __future__ import annotations
 import ast
 import re
 from bisect import bisect_right
+from collections import defaultdict
 from collections.abc import Iterator
-from functools import partial
+from functools import lru_cache, partial
 
 from torchleaf.analysis.resolver import Resolver
 from torchleaf.analysis.results import Note
 from torchleaf.rules.base.notes import DEFAULT_DEVICE, TRAINED_BY_NAME
 from torchleaf.source.effects import effects_of
 from torchleaf.source.errors import SourceError
-from torchleaf.source.index import file_effects, index_of
-from torchleaf.source.syntax import DEFINITIONS, IMPORTS, bound_names, last_name
+from torchleaf.source.index import file_effects, index_of, per_node
+from torchleaf.source.syntax import DEFINITIONS, IMPORTS, bound_names, last_name, within
 from torchleaf.source.text import Source, Span
 
 _MOST_USERS = 8
@@ -36,10 +37,10 @@ def is_done_elsewhere(resolver: Resolver, source: Source, note: Note) -> bool:
 
 def _others(resolver: Resolver, source: Source, *words: str) -> list[Source] | None:
     found = resolver.others(lambda text: any(word in text for word in words))
-    return found and [other for other in found if other.path != source.path and _parses(other)]
+    return found and [other for other in found if other.path != source.path and parses(other)]
 
 
-def _parses(source: Source) -> bool:
+def parses(source: Source) -> bool:
     try:
         return source.parsed is not None
     except SourceError:
@@ -63,21 +64,26 @@ def _trains(source: Source, name: str) -> bool:
 
 
 def _sets_default_for(resolver: Resolver, script: Source, source: Source) -> bool:
-    if _stem(script).startswith(("test_", "conftest")):
+    if stem_of(script).startswith(("test_", "conftest")):
         return False  # A test says little of how the code is used.
     if file_effects(script).lasting_calls.isdisjoint(_SETTERS):
         return False
     resolver, reached = resolver.for_file(script), [script]
     for importer in reached:
-        if len(reached) < _MOST_IMPORTED and _parses(importer):
+        if len(reached) < _MOST_IMPORTED and parses(importer):
             reached += [
                 one for one in dict.fromkeys(_imported(resolver, importer)) if one not in reached
             ]
     return any(other.path == source.path for other in reached)
 
 
-def _stem(source: Source) -> str:
-    *folders, name = re.split(r"[\\/]", source.path)
+def stem_of(source: Source) -> str:
+    return _stem(source.path)
+
+
+@lru_cache(maxsize=64)
+def _stem(path: str) -> str:
+    *folders, name = re.split(r"[\\/]", path)
     stem = name.rpartition(".")[0]
     return folders[-1] if stem == "__init__" and folders else stem
 
@@ -93,52 +99,80 @@ def _imported(resolver: Resolver, importer: Source) -> Iterator[Source]:
                     yield module.source
 
 
-def _names_around(span: Span) -> set[str]:
-    """The names through which the code at a place can be run, or its result be had."""
+def statements_at(span: Span) -> list[ast.stmt]:
+    """Those of the top level."""
     source, body = span.source, span.source.parsed.tree.body
     first, last = (
         bisect_right(body, at, key=lambda top: source.span(top).start) for at in span[1:]
     )
-    return _leading_to(source, set(bound_names(*body[max(first - 1, 0) : last])))
+    return body[max(first - 1, 0) : last]
+
+
+def _names_around(span: Span) -> set[str]:
+    """The names through which the code at a place can be run, or its result be had."""
+    return _leading_to(span.source, set(bound_names(*statements_at(span))))
 
 
 def _leading_to(source: Source, names: set[str]) -> set[str]:
     """With those of the file's own names whose code uses one of them."""
-    waiting = list(source.parsed.tree.body)
-    while using := [node for node in waiting if not names.isdisjoint(effects_of(node).words)]:
-        waiting = [node for node in waiting if node not in using]
-        for node in using:
+    using = _statements_by_word(source.parsed.tree)
+    pending = list(names)
+    for name in pending:
+        for node in using.get(name, ()):
             if isinstance(node, IMPORTS):
-                names |= {
-                    alias.asname for alias in node.names if alias.asname and alias.name in names
-                }
-            elif isinstance(node, (*DEFINITIONS, ast.Assign, ast.AnnAssign)):
-                names.update(bound_names(node))
+                new = {alias.asname for alias in node.names if alias.asname and alias.name == name}
+            else:
+                new = set(bound_names(node))
+            pending += new - names
+            names |= new
     return names
 
 
-def users_of(resolver: Resolver, span: Span) -> list[Source] | None:
-    """The other files that may run the code at a place. None if there are too many to tell."""
+@per_node
+def _statements_by_word(tree: ast.Module) -> dict[str, list[ast.stmt]]:
+    """Those that bind the names that other files import, also under `if` and `try`."""
+    found = defaultdict(list)
+    guards = (node for node in tree.body if "__name__" in effects_of(node).variables)
+    private = {inner for node in guards if isinstance(node, ast.If) for inner in within(node)}
+    for node in within(tree):
+        is_binding = isinstance(node, (*IMPORTS, *DEFINITIONS, ast.Assign, ast.AnnAssign))
+        for word in effects_of(node).words if is_binding and node not in private else ():
+            found[word].append(node)
+    return found
+
+
+def importers_of(resolver: Resolver, span: Span) -> list[tuple[Source, set[str]]] | None:
+    """A place's file and all that import its code, each with the names that lead there.
+
+    None if there are too many to tell.
+    """
     found = {span.source.path: (span.source, _names_around(span))}
     pending = list(found.values())
     for source, names in pending:
-        others = resolver.others(partial(_may_use, _stem(source), names)) if names else []
+        others = resolver.others(partial(_may_use, source, names)) if names else []
         if others is None:
             return None
         for other in others:
-            if other.path in found or not _parses(other):
+            if other.path in found or not parses(other):
                 continue
             imported = _imported(resolver.for_file(other), other)
             words = file_effects(other).words
-            if any(one.path == source.path for one in imported) and words & {"*", *names}:
+            if words & {"*", *names} and any(one.path == source.path for one in imported):
                 found[other.path] = other, _leading_to(other, set(names))
                 pending.append(found[other.path])
         if len(found) > 4 * _MOST_USERS:
             return None
+    return pending
+
+
+def users_of(resolver: Resolver, span: Span) -> list[Source] | None:
+    """The other files that may run the code at a place. None if there are too many to tell."""
+    if (importers := importers_of(resolver, span)) is None:
+        return None
     # A file that only passes the names on, as a package's `__init__.py` does, runs nothing.
     users = [
         other
-        for other, names in pending[1:]
+        for other, names in importers[1:]
         if any(
             not isinstance(node, IMPORTS) and not names.isdisjoint(effects_of(node).words)
             for node in other.parsed.tree.body
@@ -147,5 +181,11 @@ def users_of(resolver: Resolver, span: Span) -> list[Source] | None:
     return users if len(users) <= _MOST_USERS else None
 
 
-def _may_use(stem: str, names: set[str], text: str) -> bool:
-    return stem in text and ("import *" in text or any(name in text for name in names))
+def may_import(source: Source, text: str) -> bool:
+    # A package's own modules need not name it.
+    is_package = source.path.endswith("__init__.py")
+    return stem_of(source) in text or (is_package and ". import" in text)
+
+
+def _may_use(source: Source, names: set[str], text: str) -> bool:
+    return may_import(source, text) and ("import *" in text or any(name in text for name in names))

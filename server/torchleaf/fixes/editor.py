@@ -37,7 +37,7 @@ class Editor(Fragments):
         self._imports: list[Edit] = []
         self._needs: list[Need] = []
         self._needs_torch = False
-        """Whether the fix makes a file import torch that can so far do without it."""
+        """Whether the fix makes a file load torch sooner than it did, or at all."""
 
     def needs(self, code: str, test: Test) -> None:
         self._needs.append(Need(code, test))
@@ -227,7 +227,7 @@ class Editor(Fragments):
             if not imports.is_free("torch"):
                 raise NotApplicable
             self._imports.append(imports.add_torch())
-            self._needs_torch = not imports.needs_torch()
+            self._needs_torch = imports.first_of_torch is None
         return (name or "torch") + (f".{submodule}" if submodule else "")
 
 

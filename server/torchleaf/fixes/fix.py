@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from bisect import bisect_left, insort
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
 
 from torchleaf.analysis.core.tensors import Facts
 from torchleaf.fixes.needs import Need
@@ -25,6 +25,8 @@ class Fix:
     needs: tuple[Need, ...] = ()
     suits_any_caller: bool = False
     """Whether it changes nothing that worked, whatever values reach it."""
+    clashes: Callable[[Source], bool] = field(default=lambda source: False, compare=False)
+    """Whether a file that uses the edited code does something that the new code cannot take."""
 
 
 def apart(fixes: Iterable[Fix]) -> list[bool]:

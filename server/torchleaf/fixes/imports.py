@@ -33,10 +33,12 @@ class Imports:
         is_global = self._index.scope_of(self._statement, module) is None
         return is_global and self._means_only(module, module)
 
-    def needs_torch(self) -> bool:
-        """Whether the file cannot be imported without torch as it is."""
-        at_top = (node for node in self.source.parsed.tree.body if isinstance(node, IMPORTS))
-        return any("torch" in effects_of(node).words for node in at_top)
+    @cached_property
+    def first_of_torch(self) -> ast.stmt | None:
+        """The import at the top level that loads torch before this place."""
+        above = (node for node in self.source.parsed.tree.body if node.lineno < self.node.lineno)
+        imports = (node for node in above if isinstance(node, IMPORTS))
+        return next((node for node in imports if "torch" in effects_of(node).words), None)
 
     @cached_property
     def _ran(self) -> list[ast.stmt]:
@@ -67,15 +69,13 @@ class Imports:
 
     def add_torch(self) -> Edit:
         body = self.source.parsed.tree.body
-        imports = [node for node in body if isinstance(node, IMPORTS)]
-        of_torch = [node for node in imports if "torch" in effects_of(node).words]
         code = [
             node
             for node in body
             if getattr(node, "module", None) != "__future__"
             and not (isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant))
         ]
-        first = of_torch[0] if of_torch and of_torch[0].lineno < self.node.lineno else code[0]
+        first = self.first_of_torch or code[0]
         line = min(node.lineno for node in (first, *getattr(first, "decorator_list", ())))
         start = self.source.line_starts[line - 1]
         return Edit(start, start, "import torch" + self.source.newline)

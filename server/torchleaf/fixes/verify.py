@@ -55,6 +55,7 @@ class Verifier:
     cures_of: Callable[[Finding], Sequence[Cure]]
     callers_of: Callable[[Span], list[Program] | None]
     """The other programs that may run the code at a place. None if they are not all known."""
+    has_hidden_callers: Callable[[Span], bool]
 
     def fixes(self, findings: Sequence[Finding]) -> list[list[Fix]]:
         """For each finding, the best first."""
@@ -123,19 +124,19 @@ class Verifier:
             return [(path, edit.start) for edit in edits]
         programs = {id(self.finder): self.finder}
         for trial in batch:
-            start = trial.fix.edits[-1].start
-            callers = (
-                [] if trial.fix.suits_any_caller else self.callers_of(Span(source, start, start))
-            )
-            trial.is_sure = callers is not None
+            at = Span(source, start := trial.fix.edits[-1].start, start)
+            callers = [] if trial.fix.suits_any_caller else self.callers_of(at)
+            is_choosy = trial.fix.safe and any(_is_choosy(need.test) for need in trial.fix.needs)
+            trial.is_sure = callers is not None and not (is_choosy and self.has_hidden_callers(at))
             programs.update((id(caller), caller) for caller in callers or ())
         wanted = _wanted(batch, fixed, new)
         cured = {(trial.finding.rule, trial.finding.span) for trial in batch}
+        leafless = batch
         for program in programs.values():
             analysis, after = program.run(fixed, bool(wanted))
             faults = _unmet(wanted, analysis)
-            if program is self.finder:
-                faults += _missing_leaves(batch, analysis, new)
+            faults += [_start(trial) for trial in batch if trial.fix.clashes(analysis.source)]
+            leafless = _without_leaf(leafless, analysis, new)
             # Findings are matched by their rule, and by where they start once the edits are made.
             allowed = Counter(
                 (finding.rule, old.of(finding.span))
@@ -145,11 +146,20 @@ class Verifier:
             left = Counter((finding.rule, new.of(finding.span)) for finding in after) - allowed
             if faults := faults + [anchor for _, anchor in left]:
                 return faults
-        return []
+        return list(map(_start, leafless))
+
+
+def _start(trial: _Trial) -> Anchor:
+    return trial.fix.source.path, trial.fix.edits[-1].start
 
 
 def _is_unsafe(fix: Fix) -> bool:
     return not fix.safe
+
+
+def _is_choosy(test: Test) -> bool:
+    """Whether a value that is not known may fail it."""
+    return test(Unknown(0), UNKNOWN_FACTS) is None
 
 
 class _Wanted(NamedTuple):
@@ -198,21 +208,20 @@ def _unmet(wanted: list[_Wanted], analysis: Analysis) -> list[Anchor]:
             if state or not as_tensor(value)
         }
         if False in answers:
-            faults.append((trial.fix.source.path, trial.fix.edits[-1].start))
+            faults.append(_start(trial))
         # A call that was not followed may give the function anything.
-        elif None in answers or (
-            functions & unfollowed and test(Unknown(0), UNKNOWN_FACTS) is None
-        ):
+        elif None in answers or (functions & unfollowed and _is_choosy(test)):
             trial.is_sure = False
     return faults
 
 
-def _missing_leaves(batch: list[_Trial], analysis: Analysis, anchors: Anchors) -> list[Anchor]:
+def _without_leaf(batch: list[_Trial], analysis: Analysis, anchors: Anchors) -> list[_Trial]:
+    """The leaves of a file's top level show only in that file's own analysis."""
     made = _leaves_made(analysis, anchors)
     return [
-        (fix.source.path, fix.edits[0].start)
-        for fix in (trial.fix for trial in batch)
-        if fix.leaf is not None
+        trial
+        for trial in batch
+        if (fix := trial.fix).leaf is not None
         if all(((fix.source.path, e.start), _placement(fix.leaf)) not in made for e in fix.edits)
     ]
 

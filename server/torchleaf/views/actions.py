@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import compress
 
 from torchleaf.analysis.results import Finding
 from torchleaf.analysis.schedule.entry import Analysis
 from torchleaf.check.elsewhere import users_of
+from torchleaf.check.hidden import has_hidden_callers
 from torchleaf.check.report import Report
 from torchleaf.fixes.fix import Fix, apart
 from torchleaf.fixes.verify import Program, Verifier
@@ -66,7 +68,8 @@ def _verifier(report: Report, cure: Cure | None = None, path: str | None = None)
         return [programs[source.path] for source in sources]
 
     programs: dict[str, Program] = {}
-    return Verifier(_program(report, report.source), cures_of, callers_of)
+    is_hidden = partial(has_hidden_callers, report.resolver)
+    return Verifier(_program(report, report.source), cures_of, callers_of, is_hidden)
 
 
 def _program(report: Report, source: Source) -> Program:

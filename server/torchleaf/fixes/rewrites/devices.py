@@ -48,9 +48,18 @@ def _moved_there(cure: OnDeviceOf, edit: Editor) -> Fix | None:
     return _follow(cure, edit, title, text, safe=True)
 
 
-def _follow(cure: OnDeviceOf, edit: Editor, title: str, text: str, safe: bool) -> Fix:
+def _follow(cure: OnDeviceOf, edit: Editor, title: str, text: str, safe: bool) -> Fix | None:
+    if _is_pinned(edit):
+        return None
     edit.needs(cure.other, needs.is_tensor)
     return edit.fix(title, edit.replace(edit.node, text), safe=safe and _always_meet(cure, edit))
+
+
+def _is_pinned(edit: Editor) -> bool:
+    """Only a tensor on the CPU can be."""
+    names = {ast.unparse(target) for target in getattr(edit.ancestors[0], "targets", ())}
+    uses = index_of(edit.source).attributes("pin_memory")
+    return any(use.value is edit.node or ast.unparse(use.value) in names for use in uses)
 
 
 def _always_meet(cure: OnDeviceOf, edit: Editor) -> bool:

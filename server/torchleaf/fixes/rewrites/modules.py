@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import ast
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
 
 from torchleaf.fixes.editor import Editor, argument, callee_name
 from torchleaf.fixes.fix import Fix
@@ -11,8 +14,10 @@ from torchleaf.rules.base.cures import RegisterBuffer, Wrap
 from torchleaf.source.effects import effects_of
 from torchleaf.source.index import index_of
 from torchleaf.source.syntax import last_name, start_of
+from torchleaf.source.text import Source
 
 _NO_TENSORS = ast.Constant, ast.List, ast.Tuple, ast.Dict, ast.ListComp
+_LIBRARIES = ("torch", "F", "functional")
 _BUILTIN = ("get", "index", "copy", "setdefault", "remove", "reverse")
 # A key becomes an attribute of the container, which has these already.
 _TAKEN = frozenset(
@@ -31,24 +36,44 @@ def _wrap(cure: Wrap, edit: Editor) -> Fix | None:
         value = value if target is edit.node else None
     if value is None or (cure.name.endswith("Dict") and not _has_names_as_keys(value)):
         return None
-    if cure.name != "Parameter" and _is_used_as_builtin(edit):
-        return None
     text = edit.text(value)
     if ast.unparse(value) in ("[]", "list()", "()"):
         text = ""
     elif isinstance(value, ast.Tuple) and not text.startswith("("):
         text = f"[{text}]"
     change = edit.replace(value, f"{edit.torch('nn')}.{cure.name}({text})")
-    return edit.fix(f"Use `nn.{cure.name}`", change, safe=False)
+    fix = edit.fix(f"Use `nn.{cure.name}`", change, safe=False)
+    if cure.name == "Parameter":
+        return fix
+    return replace(fix, clashes=partial(_is_used_as_builtin, last_name(edit.node)))
 
 
-def _is_used_as_builtin(edit: Editor) -> bool:
-    """Whether the program does something with the container that torch's cannot do."""
-    index = index_of(edit.source)
-    users = map(index.holder, index.attributes(last_name(edit.node)))
-    return any(
-        isinstance(user, ast.BinOp) or getattr(user, "attr", "") in _BUILTIN for user in users
-    )
+def _is_used_as_builtin(name: str, source: Source) -> bool:
+    """Whether a file does something with the container that torch's cannot do."""
+    index = index_of(source)
+    for user in map(index.holder, index.attributes(name)):
+        method = getattr(user, "attr", "")
+        if user and method in ("append", "insert"):
+            if any(map(_is_function, getattr(index.holder(user), "args", ()))):
+                return True
+        elif isinstance(user, ast.BinOp) or method in _BUILTIN:
+            return True
+    # Another class may well have a list of the same name.
+    return any(last_name(store.value) != "self" for store in _plain_stores(name, source))
+
+
+def _is_function(node: ast.expr) -> bool:
+    owner = getattr(node, "value", None) if isinstance(node, ast.Attribute) else None
+    return isinstance(node, ast.Lambda) or (owner is not None and last_name(owner) in _LIBRARIES)
+
+
+def _plain_stores(name: str, source: Source) -> Iterator[ast.Attribute]:
+    """Where it is given a number or a container, which a registered name does not accept."""
+    index = index_of(source)
+    for store in (node for node in index.attributes(name) if type(node.ctx) is ast.Store):
+        value = getattr(index.holder(store), "value", None)
+        if isinstance(value, _NO_TENSORS) and ast.unparse(value) != "None":
+            yield store
 
 
 def _is_free_name(key: object) -> bool:
@@ -83,11 +108,9 @@ def _register_buffer(cure: RegisterBuffer, edit: Editor) -> Fix | None:
         return None  # A name that is already an attribute cannot be registered.
     if target.attr.startswith("__") or target.attr in _TAKEN:
         return None  # Python gives `self.__name` another name than the string has.
-    later = [getattr(index.holder(store), "value", None) for store in stores]
-    if any(isinstance(value, _NO_TENSORS) and ast.unparse(value) != "None" for value in later):
-        return None  # A buffer accepts only a tensor or None.
     if owner and not effects_of(owner).words.isdisjoint(("__dict__", "vars")):
         return None  # A buffer is not kept there.
     arguments = f'"{target.attr}", {edit.text(value)}, persistent=False'
     change = edit.replace(statement, f"{edit.text(target.value)}.register_buffer({arguments})")
-    return edit.fix("Register it as a buffer", change, safe=False)
+    fix = edit.fix("Register it as a buffer", change, safe=False)
+    return replace(fix, clashes=lambda source: any(_plain_stores(target.attr, source)))
