@@ -197,6 +197,19 @@ CHANGES = [
     "sys.path.append(os.path.join(os.path.dirname(os.getcwd()), 'lib'))",
     "sys.path.append(sys.path[0] + '/../lib')",
     "import _init_paths",
+    "from _init_paths import *",
+    "import loader\nsys.path.append('../lib')",
+    f"sys.path.append('%s/../lib' % {HERE})",
+    f"sys.path.append('{{}}/../{{}}'.format({HERE}, 'lib'))",
+    "sys.path.append('/'.join(os.path.abspath(__file__).split('/')[:-2]) + '/lib')",
+    "sys.path.append(__file__.rsplit(os.sep, 2)[0] + '/lib')",
+    "sys.path.append(str(Path.cwd().parent / 'lib'))",
+    "sys.path.append(os.path.dirname(os.path.abspath('.')) + '/lib')",
+    "import inspect\nme = inspect.getfile(inspect.currentframe())\nos.sys.path.insert(0, os.path.dirname(me) + '/../lib')",
+    "sys.path.insert(1, '..')\nsys.path.insert(1, '../lib')",
+    "sys.path.append('..')\nsys.path.insert(1, '../lib')",
+    "sys.path.append('../lib')\nsys.path = [one for one in sys.path if 'ros' not in one]",
+    f"try:\n    top = {HERE} + '/../lib'\nexcept NameError:\n    top = '..'\nsys.path.append(top)",
     "sys.path.insert(0, '..')\nimport helpers\nsys.path.insert(0, '../lib')",
     "sys.path.insert(0, '/no/such/folder')\nsys.path.append('..')",
 ]
@@ -212,6 +225,18 @@ def add_path(path):
 
 add_path(osp.join(osp.dirname(__file__), "..", "lib"))
 """
+LOADER = """\
+import sys
+
+
+def load(folder):
+    sys.path.insert(0, folder)
+    import plugin
+
+
+if __name__ == "__main__":
+    sys.path.insert(0, "..")
+"""
 
 
 def with_two_modules(project, change):
@@ -221,7 +246,7 @@ def with_two_modules(project, change):
         "def main():\n    import torch\n    torch.optim.SGD([helpers.make()], lr=1)\nprint(helpers.__file__)\n"
     )
     project({"helpers.py": mistake, "lib/helpers.py": mistake, "pyproject.toml": ""})
-    project({"run/a.py": script, "run/_init_paths.py": INIT_PATHS})
+    project({"run/a.py": script, "run/_init_paths.py": INIT_PATHS, "run/loader.py": LOADER})
 
 
 @pytest.mark.parametrize("change", CHANGES)
@@ -236,7 +261,13 @@ RUN = "import os, runpy, sys; sys.path.insert(0, os.getcwd()); runpy.run_path(os
 
 
 @pytest.mark.parametrize(
-    "change", ["sys.path.insert(0, os.environ['LIB'])", "sys.path.append(find_root())"]
+    "change",
+    [
+        "sys.path.insert(0, os.environ['LIB'])",
+        "sys.path.append(find_root())",
+        "top = '../lib'\nif sys.argv[1:]:\n    top = '..'\nsys.path.insert(0, top)",
+        f"top = {HERE}\nwhile not is_root(top):\n    top = os.path.dirname(top)\nsys.path.append(top)",
+    ],
 )
 def test_a_module_that_cannot_be_told_is_unknown(project, check, change):
     with_two_modules(project, change)

@@ -58,6 +58,7 @@ class ProjectResolver:
         self._layouts = {os.path.dirname(script): layout}
         self._inherited: dict[str, list[Change]] = {}
         """The changes to `sys.path` that had been made when each module was imported."""
+        self._made: dict[Source, list[Change]] = {}
         self._searches: dict[Source, tuple[SearchPath, tuple[str, ...]]] = {}
         self._imports: dict[tuple[Source, str, int], ProjectModule | None] = {}
         self._folders: dict[str, tuple[str, ...]] = {}
@@ -151,26 +152,37 @@ class ProjectResolver:
             return changes
         imports = absolute_imports(importer)
         line = next((line for line, module, _ in imports if module.partition(".")[0] == name), inf)
-        made = own_changes(importer, path)
+        made = list(self._own_changes(importer))
         # As in `import _init_paths`, which is there only to make them.
-        for before, module, is_bare in imports:
-            helper = self.module(importer, module, 0) if is_bare and before < line else None
+        for before, module, is_at_top in imports:
+            helper = self.module(importer, module, 0) if is_at_top and before < line else None
             if helper and helper.source:
-                made += [c._replace(line=before) for c in own_changes(helper.source, helper.key)]
+                own = self._own_changes(helper.source)
+                made += [change._replace(line=before) for change in own if change.is_on_import]
         return changes + sorted((c for c in made if c.line <= line), key=lambda c: c.line)
+
+    def _own_changes(self, source: Source) -> list[Change]:
+        if source not in self._made:
+            self._made[source] = own_changes(source, self._path_of(source))
+        return self._made[source]
 
     def _top_level(self, importer: Source, name: str, changes: list[Change]) -> Location | None:
         """None for an installed module, and where it cannot be told which one is meant."""
         if name == "torch" or name in STANDARD_LIBRARY:
             return None
         usual = self._usual(importer, name)
-        first = [change for change in reversed(changes) if change.is_first]
-        for change in (*first, *(change for change in changes if not change.is_first)):
-            if not change.is_first and (
-                find_in(self._view, [os.path.dirname(self._script)], name) == usual is not None
-                or self._packages.find(name)
-            ):
-                break
+        if not changes:
+            return usual
+        for change in _in_order(changes):
+            if not isinstance(change, Change):
+                beside = find_in(self._view, [os.path.dirname(self._script)], name)
+                if (
+                    self._packages.find(name)
+                    if change == "installed"
+                    else usual and beside == usual
+                ):
+                    break
+                continue
             if change.folder is None:
                 return None
             starts = [os.path.dirname(self._script), *self._layout.homes]
@@ -233,6 +245,19 @@ class ProjectResolver:
         if source not in self._paths:
             self._paths[source] = canonical(source.path)
         return self._paths[source]
+
+
+def _in_order(changes: list[Change]) -> list[Change | str]:
+    """As in `sys.path`, which starts with the script's folder and the installed packages."""
+    order: list[Change | str] = ["script", "installed"]
+    for change in changes:
+        at = (
+            len(order)
+            if change.position is None
+            else min(change.position, order.index("installed"))
+        )
+        order.insert(at, change)
+    return order
 
 
 def _imports_relatively(source: Source) -> bool:

@@ -5,12 +5,20 @@ from __future__ import annotations
 import ast
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections import ChainMap
+from collections.abc import Iterator, MutableMapping, Sequence
 from typing import NamedTuple
 
 from torchleaf.source.effects import effects_of
 from torchleaf.source.index import imports_of, per_node
-from torchleaf.source.syntax import FUNCTIONS, blocks_of, bound_by_header, last_name, within
+from torchleaf.source.syntax import (
+    FUNCTIONS,
+    blocks_of,
+    bound_by_header,
+    bound_names,
+    last_name,
+    within,
+)
 from torchleaf.source.text import Source
 
 WORKING = "<working folder>"
@@ -21,15 +29,18 @@ _LONGEST = 4096
 _MAY_CHANGE = re.compile(r"sys\s*\.\s*path|addsitedir|from sys import|sys as ")
 
 _Value = str | list["_Value"] | None
-_Names = dict[str, _Value]
+_Names = MutableMapping[str, _Value]
 
 
 class Change(NamedTuple):
     line: int
     """Imports below this line see it."""
-    is_first: bool
+    position: int | None
+    """None for the end."""
     folder: str | None
     """None if it cannot be told."""
+    is_on_import: bool = True
+    """False if it is made only in a function, or when the file is run as a script."""
 
 
 def own_changes(source: Source, path: str) -> list[Change]:
@@ -44,7 +55,7 @@ def own_changes(source: Source, path: str) -> list[Change]:
 
 
 def absolute_imports(source: Source) -> list[tuple[int, str, bool]]:
-    """Each with its line, and whether it is a plain `import name` of the top level."""
+    """Each with its line, and whether it stands at the top level."""
     return _imports(source.parsed.tree)
 
 
@@ -55,7 +66,7 @@ def _imports(tree: ast.Module) -> list[tuple[int, str, bool]]:
         if isinstance(node, ast.Import):
             found += [(node.lineno, alias.name, node in top) for alias in node.names]
         elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
-            found.append((node.lineno, node.module, False))
+            found.append((node.lineno, node.module, node in top))
     return found
 
 
@@ -64,7 +75,7 @@ class _Reader:
         self._folder = os.path.dirname(path)
         self._helpers: dict[str, ast.FunctionDef | ast.AsyncFunctionDef] = {}
         self._left = _MOST_STATEMENTS
-        self._spellings = {"sys.path"}
+        self._spellings = {"sys.path", "os.sys.path"}
         for node in ast.walk(tree):
             for alias in node.names if isinstance(node, ast.Import | ast.ImportFrom) else ():
                 if alias.name == "sys":
@@ -77,7 +88,7 @@ class _Reader:
         for node in block:
             self._left -= line is not None or isinstance(node, ast.For)
             if self._left < 0:
-                yield Change(line or node.lineno, True, None)
+                yield Change(line or node.lineno, 0, None)
                 return
             yield from self._statement(node, names, line)
 
@@ -86,12 +97,12 @@ class _Reader:
             if "path" in effects_of(node).words:
                 self._helpers[node.name] = node
                 if imports_of(node):
-                    yield from self.block(node.body, _bound(names, node, []), line)
+                    yield from _not_on_import(self.block(node.body, _bound(names, node, []), line))
             return
-        for is_first, added in self._changes(node, names):
+        for position, added in self._changes(node, names):
             folders = added if isinstance(added, list) else [None]
-            for folder in reversed(folders) if is_first else folders:
-                yield Change(line or node.lineno, is_first, _absolute(folder))
+            for folder in folders if position is None else reversed(folders):
+                yield Change(line or node.lineno, position, _absolute(folder))
         call = node.value if isinstance(node, ast.Expr) else None
         if isinstance(call, ast.Call) and (helper := self._helpers.pop(last_name(call.func), None)):
             given = [self._value(arg, names) for arg in call.args]
@@ -103,35 +114,60 @@ class _Reader:
         each = (value if isinstance(value, list) else [None]) if type(node) is ast.For else [value]
         for item in each:
             names.update(dict.fromkeys(bound, item if is_plain else None))
+            changes = self._blocks(node, names, line)
+            is_main = isinstance(node, ast.If) and "__name__" in effects_of(node.test).variables
+            yield from _not_on_import(changes) if is_main else changes
+
+    def _blocks(self, node: ast.stmt, names: _Names, line: int | None) -> Iterator[Change]:
+        if isinstance(node, ast.While):
+            names.update(dict.fromkeys(bound_names(node)))
+        if not isinstance(node, ast.If):
+            fallbacks = [handler.body for handler in getattr(node, "handlers", ())]
             for block in blocks_of(node):
-                yield from self.block(block, names, line)
+                own = ChainMap({}, names) if block in fallbacks else names
+                yield from self.block(block, own, line)
+            return
+        first, second = ChainMap({}, names), ChainMap({}, names)
+        yield from self.block(node.body, first, line)
+        yield from self.block(node.orelse, second, line)
+        for name in {*first.maps[0], *second.maps[0]}:
+            values = [side[name] for side in (first, second) if name in side]
+            names[name] = values[0] if values[0] == values[-1] else None
 
     def _is_path(self, node: ast.AST) -> bool:
         return isinstance(node, ast.Attribute | ast.Name) and ast.unparse(node) in self._spellings
 
-    def _changes(self, node: ast.stmt, names: _Names) -> Iterator[tuple[bool, _Value]]:
-        """Whether each goes to the front, and the list of folders that it adds."""
+    def _changes(self, node: ast.stmt, names: _Names) -> Iterator[tuple[int | None, _Value]]:
+        """Where each goes, and the list of folders that it adds."""
         value = getattr(node, "value", None)
         if isinstance(node, ast.Expr) and isinstance(value, ast.Call) and value.args:
             method, last = last_name(value.func), self._value(value.args[-1], names)
             is_ours = self._is_path(getattr(value.func, "value", value))
             if method == "addsitedir" or (is_ours and method in ("append", "extend")):
-                yield False, last if method == "extend" else [last]
+                yield None, last if method == "extend" else [last]
             elif is_ours and method == "insert":
-                # From position 1 on, the script's own folder stays ahead.
-                yield ast.unparse(value.args[0]) == "0", [last]
+                position = _number(value.args[0]) or 0
+                yield position if position >= 0 else None, [last]
         elif isinstance(node, ast.AugAssign) and self._is_path(node.target):
-            yield False, self._value(value, names)
+            yield None, self._value(value, names)
         elif isinstance(node, ast.Assign):
             target = node.targets[0]
             if isinstance(target, ast.Subscript) and self._is_path(target.value):
                 added = self._value(value, names)
-                yield True, added if isinstance(target.slice, ast.Slice) else [added]
+                yield 0, added if isinstance(target.slice, ast.Slice) else [added]
             elif self._is_path(target) and isinstance(value, ast.BinOp):
                 is_first = self._is_path(value.right)
-                yield is_first, self._value(value.left if is_first else value.right, names)
-            elif self._is_path(target):
-                yield True, None
+                yield (
+                    0 if is_first else None,
+                    self._value(value.left if is_first else value.right, names),
+                )
+            elif self._is_path(target) and not self._only_removes(value):
+                yield 0, None
+
+    def _only_removes(self, node: ast.AST | None) -> bool:
+        """As `[folder for folder in sys.path if ...]` does."""
+        is_filter = isinstance(node, ast.ListComp) and isinstance(node.elt, ast.Name)
+        return is_filter and all(self._is_path(one.iter) for one in getattr(node, "generators", ()))
 
     def _value(self, node: ast.AST | None, names: _Names) -> _Value:
         if isinstance(node, ast.Constant):
@@ -143,7 +179,7 @@ class _Reader:
         if isinstance(node, ast.Attribute):
             inner = self._text(node.value, names)
             if node.attr == "parent" and inner is not None:
-                return os.path.dirname(inner) or os.curdir
+                return _above(inner.rstrip(os.sep) or inner) or os.curdir
             return {"pardir": os.pardir, "curdir": os.curdir, "sep": os.sep}.get(node.attr)
         if isinstance(node, ast.Subscript):
             return self._item(node, names)
@@ -151,6 +187,11 @@ class _Reader:
             return self._call(node, names)
         if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Div):
             return _joined([self._text(side, names) for side in (node.left, node.right)])
+        if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mod):
+            given = getattr(node.right, "elts", [node.right])
+            return _filled(
+                self._text(node.left, names), "%s", [self._text(g, names) for g in given]
+            )
         parts = [node.left, node.right] if isinstance(node, ast.BinOp) else []
         if isinstance(node, ast.JoinedStr):
             parts = [
@@ -165,22 +206,48 @@ class _Reader:
         return value if isinstance(value, str) and len(value) < _LONGEST else None
 
     def _item(self, node: ast.Subscript, names: _Names) -> _Value:
-        index, owner = getattr(node.slice, "value", None), node.value
-        if type(index) is not int:
-            return None
+        index, owner = _number(node.slice), node.value
         if self._is_path(owner):
             return self._folder if index == 0 else None
         if isinstance(owner, ast.Attribute) and owner.attr == "parents":
-            return _joined([self._text(owner.value, names), *[os.pardir] * min(index + 1, 99)])
-        items = self._value(owner, names)
-        return items[index] if isinstance(items, list) and index < len(items) else None
+            if index is None or index < 0:
+                return None
+            folder = self._text(owner.value, names)
+            for _ in range(index + 1):
+                folder = folder and _above(folder)
+            return folder
+        if not isinstance(items := self._value(owner, names), list):
+            return None
+        if isinstance(cut := node.slice, ast.Slice) and not cut.lower and not cut.step:
+            return items[:end] if (end := _number(cut.upper)) is not None else None
+        return items[index] if index is not None and -len(items) <= index < len(items) else None
+
+    def _string_method(self, text: str, name: str, call: ast.Call, names: _Names) -> _Value:
+        if name == "format":
+            return _filled(text, "{}", [self._text(arg, names) for arg in call.args])
+        given = self._value(call.args[0], names) if call.args else None
+        if name == "join":
+            is_known = isinstance(given, list) and all(isinstance(one, str) for one in given)
+            return text.join(map(str, given or ())) if is_known else None
+        most = _number(call.args[1]) if call.args[1:] else -1
+        # How many folders lie above the working one is not known.
+        if not given or not isinstance(given, str) or most is None or WORKING in text:
+            return None
+        return [*(text.split(given, most) if name == "split" else text.rsplit(given, most))]
 
     def _call(self, node: ast.Call, names: _Names) -> _Value:
-        name, args = last_name(node.func), [self._text(arg, names) for arg in node.args]
+        name, owner = last_name(node.func), getattr(node.func, "value", node.func)
+        if name in ("format", "join", "split", "rsplit"):
+            text = self._text(owner, names) if owner is not node.func else None
+            if text is not None:
+                return self._string_method(text, name, node, names)
+        if name == "getfile" and "currentframe" in effects_of(node).calls:
+            return names.get("__file__")
+        args = [self._text(arg, names) for arg in node.args]
         if name in ("getcwd", "cwd"):
             return WORKING
         if name in ("resolve", "absolute", "as_posix", "joinpath"):
-            args.insert(0, self._text(getattr(node.func, "value", node.func), names))
+            args.insert(0, self._text(owner, names))
         if name in ("join", "joinpath", "Path", "PurePath"):
             return _joined(args or [os.curdir])
         if len(args) != 1 or (first := args[0]) is None:
@@ -188,12 +255,7 @@ class _Reader:
         if name in ("abspath", "realpath", "resolve", "absolute"):
             return _absolute(first)
         if name in ("dirname", "split"):
-            is_working = first.startswith(WORKING) and os.path.basename(first) in (
-                WORKING,
-                os.pardir,
-            )
-            above = os.path.join(first, os.pardir) if is_working else os.path.dirname(first)
-            return above if name == "dirname" else [above, os.path.basename(first)]
+            return _above(first) if name == "dirname" else [_above(first), os.path.basename(first)]
         return first if name in ("str", "fspath", "normpath", "as_posix") else None
 
 
@@ -208,8 +270,31 @@ def _joined(parts: list[str | None]) -> str | None:
     known = [part for part in parts if part is not None]
     if len(known) < len(parts):
         return None
-    path = os.path.join(*known)
-    return os.path.normpath(path) if os.path.isabs(path) else path
+    return os.path.join(*known)
+
+
+def _above(path: str) -> str:
+    is_working = path.startswith(WORKING) and os.path.basename(path) in (WORKING, os.pardir)
+    return os.path.join(path, os.pardir) if is_working else os.path.dirname(path)
+
+
+def _filled(template: str | None, gap: str, given: list[str | None]) -> str | None:
+    pieces = template.split(gap) if template else []
+    if None in given or len(pieces) != len(given) + 1:
+        return None
+    return "".join(f"{piece}{text}" for piece, text in zip(pieces, [*given, ""], strict=True))
+
+
+def _number(node: ast.AST | None) -> int | None:
+    is_negative = isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.USub)
+    value = getattr(getattr(node, "operand", None) if is_negative else node, "value", None)
+    if type(value) is not int or value > _LONGEST:
+        return None
+    return -value if is_negative else value
+
+
+def _not_on_import(changes: Iterator[Change]) -> Iterator[Change]:
+    return (change._replace(is_on_import=False) for change in changes)
 
 
 def _absolute(path: _Value) -> str | None:
@@ -217,4 +302,5 @@ def _absolute(path: _Value) -> str | None:
         return None
     if os.path.isabs(path):
         return os.path.normpath(path)
-    return path if path.startswith(WORKING) else os.path.join(WORKING, path).rstrip(os.sep)
+    below = os.path.normpath(path.removeprefix(WORKING).lstrip(os.sep))
+    return WORKING if below == os.curdir else os.path.join(WORKING, below)
