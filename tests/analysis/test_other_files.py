@@ -213,3 +213,14 @@ def test_an_argument_typed_in_another_file_has_its_place_there(check):
     library = "import torch\ndef read(x: torch.Tensor):\n    return x.grad\n"
     main = "import other\nfrom library import read\n" + "\n" * 9 + "read(other.batch())\n"
     assert places(check({"library.py": library, "main.py": main})) == []
+
+
+@pytest.mark.parametrize("name", ["pick()", "DEVICE"])
+def test_a_helper_picks_mps(check, name):
+    helper = (
+        "import torch\ndef pick():\n    if torch.cuda.is_available():\n        return 'cuda'\n"
+        "    return 'mps' if torch.backends.mps.is_available() else 'cpu'\nDEVICE = pick()\n"
+    )
+    main = f"import torch, helper\ntorch.nn.Linear(3, 1).to(helper.{name})(torch.ones(3).cuda())\n"
+    report = check({"helper.py": helper, "main.py": main})
+    assert places(report) == [("mps-unsupported", "main.py", 2)]

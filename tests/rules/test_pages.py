@@ -23,7 +23,8 @@ def test_example_gets_this_finding_alone(name):
     found = report(example)
     findings = found.findings + unchecked_code(found.source, found.settings)
     assert [finding.rule for finding in findings] == [name]
-    assert oracle.run(example).ok == (RULES[name].severity == "hint")
+    has_cuda = name != "mps-unsupported"  # Like a Mac, the CPU alone has none.
+    assert oracle.run(example, gpu=has_cuda).ok == (RULES[name].severity == "hint")
 
 
 @pytest.mark.parametrize("name", RULES)

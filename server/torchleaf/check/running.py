@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from torchleaf.analysis.core.entries import Entry
 from torchleaf.analysis.results import Candidate, Gap, Result
 from torchleaf.analysis.schedule.entry import Analysis
+from torchleaf.check.mac import found_on_mac
 from torchleaf.check.rows import Rows
 from torchleaf.check.unknowns import why_not_followed
 from torchleaf.rules.base.catalogue import all_rules
@@ -51,6 +52,12 @@ def judge_all(analysis: Analysis) -> Judged:
                 entry.kind, unit, tuple(cures), notes_of(entry, own), tuple(gaps), {}, {}
             )
         judged.results.append(result)
+    if analysis.on_mac:
+        known = {one.cause.key for result in judged.results for one in result.candidates}
+        found, top = found_on_mac(analysis, known), judged.results[0]
+        judged.cures.update(found)
+        # The top level's result is never kept, so these are always fresh.
+        judged.results[0] = top._replace(candidates=(*top.candidates, *found))
     return judged
 
 

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 from torchleaf.analysis.core.choices import Path
 from torchleaf.analysis.core.places import Place
 from torchleaf.analysis.core.snapshots import Snapshot
-from torchleaf.analysis.core.tensors import Cut, Facts, Grad, Mark, Modes, Step, Tensor
+from torchleaf.analysis.core.tensors import Cut, Device, Facts, Grad, Mark, Modes, Step, Tensor
 from torchleaf.analysis.core.values import Instance, Memory, NoneUse, Value
 
 
@@ -218,6 +218,27 @@ class DevicesMixed(Event):
     operands: Snapshot[Operands | None]
     replica: Place | None
     """The `DataParallel` in whose second replica it happens."""
+
+
+@dataclass(slots=True)
+class MpsAsked(Event):
+    """On a Mac, the program finds that `mps` is available."""
+
+    path: Path
+
+
+class Placing(NamedTuple):
+    device: Device | None
+    dtype: object
+
+
+@dataclass(slots=True)
+class Placed(Event):
+    """On a Mac, a tensor or module is made on a GPU, moved to one, or cast on one."""
+
+    placing: Snapshot[Placing]
+    chosen: str | None
+    """The variable that holds `mps` here."""
 
 
 @dataclass(slots=True)

@@ -107,6 +107,10 @@ class Machine(State):
         self.general = False
         """Whether a loop's pass stands for all later ones, with what changes made unknown."""
         self.gpu_branch = False
+        self.is_mac = False
+        """Whether the machine has `mps` in place of two CUDA GPUs."""
+        self.uses_mps = False
+        """Whether the program is worth running on such a machine too."""
         self.handled: frozenset[str] = frozenset()
         self.supposed: Path = {}
         """The conditions that pick one of a value's alternatives, rather than a branch."""

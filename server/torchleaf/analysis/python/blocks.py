@@ -280,7 +280,8 @@ def _assert(m: Machine, node: ast.Assert) -> None:
                 event.use.tested, event.use.raised = False, m.here.at(node)
                 event.use.caught = expects(m.handled, "AssertionError")
     # The analysis goes on after a certain error, unless the error is all the statement is for.
-    if isinstance(answer, Choice) or isinstance(node.test, ast.Constant):
+    # On a Mac it may be there to keep that machine out.
+    if isinstance(answer, Choice) or isinstance(node.test, ast.Constant) or m.is_mac:
         m.branch(answer, lambda: None, lambda: setattr(m, "dead", True))
 
 

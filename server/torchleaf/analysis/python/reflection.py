@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from functools import partial
 
 from torchleaf.analysis.core.calls import Call
@@ -37,6 +38,8 @@ _EXACT_TYPES: dict[type, str] = {
     Device: "torch.device",
     Dtype: "torch.dtype",
 }
+
+_MPS = re.compile(r"torch\.(has_mps|(backends\.)?mps(\.is_available|\.is_built)?)")
 
 
 def _name(value: Value) -> str | None:
@@ -108,6 +111,8 @@ def _has(m: Machine, value: Value, name: str | None) -> Tree[bool]:
             lambda option: option is not MISSING or elsewhere, [stored], m.path
         )
         return answer
+    if m.is_mac and _MPS.fullmatch(f"{dotted_name(value)}.{name}"):
+        return True
     if isinstance(value, Unknown):
         return condition(value, ("hasattr", name), f"{value.name} has {name}")
     if name is not None and isinstance(value, Const):

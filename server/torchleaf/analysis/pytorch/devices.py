@@ -1,4 +1,4 @@
-"""Devices and dtypes as values. The machine is assumed to have two CUDA GPUs."""
+"""Devices and dtypes as values. The machine is assumed to have two CUDA GPUs, or to be a Mac."""
 
 from __future__ import annotations
 
@@ -10,11 +10,13 @@ from typing import Any
 from torchleaf.analysis.core.calls import Call
 from torchleaf.analysis.core.choices import Atom, Choice, Tree, combine, either
 from torchleaf.analysis.core.dispatch import getter, native
+from torchleaf.analysis.core.events import MpsAsked
 from torchleaf.analysis.core.machine import Machine
 from torchleaf.analysis.core.tensors import CPU, Device, Dtype, Modes, off_cpu
-from torchleaf.analysis.core.values import OFF_CPU, Const, Unknown, Value
+from torchleaf.analysis.core.values import OFF_CPU, Class, Const, Native, Unknown, Value
 from torchleaf.analysis.python.packages import dotted_name
 from torchleaf.analysis.python.truth import as_value, condition, narrowed
+from torchleaf.analysis.pytorch.mac import names_mps
 from torchleaf.operators.dtypes import NAMES, is_differentiable
 
 _DEVICE_TEXT = re.compile(r"([a-z]+)(?::(\d{1,3}))?")
@@ -53,7 +55,7 @@ def gpu_index(m: Machine, value: Value) -> int | Unknown | None:
 def _any_gpu(m: Machine, index: int | Unknown | None) -> Device:
     """It is of the kind that the program has found to be available, if it has asked."""
     kinds = (_ASKED.get(atom.text) for atom, holds in m.path.items() if holds)
-    return Device(next(filter(None, kinds), "cuda"), index, is_any_gpu=True)
+    return Device(next(filter(None, kinds), "mps" if m.is_mac else "cuda"), index, is_any_gpu=True)
 
 
 def _device(m: Machine, value: Value) -> Device | None:
@@ -87,6 +89,8 @@ def settled(m: Machine, device: Device | None, modes: Modes) -> Device | None:
         return device
     if device.kind == "cpu":
         return CPU
+    if device.kind == "cuda" and m.is_mac:
+        return None  # Going there raises, and what follows is no second mistake.
     if device.index is not None or device.kind not in _NUMBERED:
         return device
     if device.kind != "cuda":
@@ -186,13 +190,21 @@ def _dtype_member(m: Machine, dtype: Dtype, name: str) -> Value:
 
 @native("torch.cuda.is_available", "torch.accelerator.is_available", "torch.backends.cuda.is_built")
 def _available(call: Call) -> Value:
-    return Const(True, assumed=True)
+    m = call.m
+    m.uses_mps = m.uses_mps or names_mps(m.frame.site.source)
+    return Const(not m.is_mac or "cuda" not in call.name, assumed=True)
 
 
 @native("torch.backends.mps.is_available", "torch.mps.is_available", "torch.xpu.is_available")
 def _other_available(call: Call) -> Value:
     """A program that asks is meant to run on such machines, and on others."""
-    symbol = call.m.get(call.m.packages["torch"], call.name.split(".")[-2])
+    m, kind = call.m, call.name.split(".")[-2]
+    m.uses_mps |= kind == "mps"
+    if m.is_mac:
+        if kind == "mps":
+            m.record(MpsAsked(m.here, m.path))
+        return Const(kind == "mps", assumed=True)
+    symbol = m.get(m.packages["torch"], kind)
     assert isinstance(symbol, Unknown)
     answer = symbol.part("is_available()")
     answer.free, answer.kind = True, "bool"
@@ -202,9 +214,22 @@ def _other_available(call: Call) -> Value:
 native("torch.backends.mps.is_built")(_available)
 
 
+def mac_value(dotted: str) -> Value | None:
+    """Programs test for these names before they ask, since old versions of torch lack them."""
+    if dotted == "torch.has_mps":
+        return Const(True, assumed=True)
+    if dotted != "torch.backends.mps":
+        return None
+    backend = Class(0, dotted)
+    backend.opaque = True
+    for name in ("is_available", "is_built"):
+        backend.slots[name] = Native(f"{dotted}.{name}", native[f"{dotted}.{name}"])
+    return backend
+
+
 @native("torch.cuda.device_count", "torch.accelerator.device_count")
 def _count(call: Call) -> Value:
-    return Const(2, assumed=True)
+    return Const(int("cuda" not in call.name) if call.m.is_mac else 2, assumed=True)
 
 
 @native("torch.accelerator.current_accelerator")

@@ -23,6 +23,7 @@ from torchleaf.analysis.python.truth import truth
 from torchleaf.analysis.pytorch.arguments import operands
 from torchleaf.analysis.pytorch.devices import as_device, as_dtype, settled
 from torchleaf.analysis.pytorch.flow import can_require_grad
+from torchleaf.analysis.pytorch.mac import note_made
 from torchleaf.operators.outcome import Result
 
 _COPIES_DATA = ("tensor", "new_tensor")
@@ -60,6 +61,7 @@ def new_leaf(m: Machine, step: Step, base: Tree[Facts], flag: Tree[bool | None])
             presumed=False,
         )
 
+    note_made(m, base)
     tensor = new_tensor(m, make, m.modes, base, flag)
     if True in leaves(flag):
         m.record(FlagSet(place, m.snapshot(facts_of(m, tensor)), True, "constructor"))

@@ -44,7 +44,7 @@ from torchleaf.analysis.pytorch.factories import flag_of
 from torchleaf.analysis.pytorch.flags import set_flag
 from torchleaf.analysis.pytorch.flow import can_require_grad
 from torchleaf.analysis.pytorch.gradients import zero_grad
-from torchleaf.analysis.pytorch.moves import Destination, move, target_of
+from torchleaf.analysis.pytorch.moves import Destination, move, note_move, target_of
 from torchleaf.analysis.pytorch.registry import Entry, adopt, contents
 
 LAYER, PARAMETER = "<layer>", "<parameter>"
@@ -321,13 +321,17 @@ def move_module(m: Machine, module: Instance, target: Tree[Destination]) -> None
     escape(m, _overriding(found.modules, "_apply"))
     for entry in found.parameters:
         assert isinstance(entry.value, Tensor)
+        if m.is_mac:
+            note_move(m, facts_of(m, entry.value), target)
         update(m, entry.value, moved, target, m.modes)
         assigned = [grad.value for grad in leaves(entry.value.slots[GRAD])]
         tensors = [tensor for tensor in assigned if isinstance(tensor, Tensor)]
         update_perhaps(m, tensors, moved, target, m.modes)
     for entry in found.buffers:
         old = entry.value
-        new = move(m, old, m.lift(for_buffer, facts_of(m, old), target, m.modes), "to")
+        destination = m.lift(for_buffer, facts_of(m, old), target, m.modes)
+        note_move(m, facts_of(m, old), destination)
+        new = move(m, old, destination, "to")
         stored = entry.owner.slots[entry.key]
         m.write(
             entry.owner,

@@ -7,10 +7,20 @@ from typing import NamedTuple
 from torchleaf.analysis.core.calls import Call
 from torchleaf.analysis.core.choices import Atom, Choice, Tree, choose, combine, leaves
 from torchleaf.analysis.core.dispatch import native
+from torchleaf.analysis.core.events import Placing
 from torchleaf.analysis.core.facts import as_tensor, facts_of
 from torchleaf.analysis.core.joins import blur_facts
 from torchleaf.analysis.core.machine import Machine
-from torchleaf.analysis.core.tensors import CPU, FACTS, Device, Dtype, Facts, Input, Modes
+from torchleaf.analysis.core.tensors import (
+    CPU,
+    FACTS,
+    UNKNOWN_FACTS,
+    Device,
+    Dtype,
+    Facts,
+    Input,
+    Modes,
+)
 from torchleaf.analysis.core.values import NONE, Const, Unknown, Value
 from torchleaf.analysis.python.packages import dotted_name
 from torchleaf.analysis.python.truth import known_truth
@@ -26,6 +36,7 @@ from torchleaf.analysis.pytorch.devices import (
 )
 from torchleaf.analysis.pytorch.factories import note_numbered
 from torchleaf.analysis.pytorch.flow import Flow, both, can_require_grad, computed, flow_of
+from torchleaf.analysis.pytorch.mac import note_placing
 from torchleaf.analysis.pytorch.operations import may_be_same
 from torchleaf.analysis.pytorch.placement import same_device
 from torchleaf.operators.dtypes import NAMES
@@ -72,10 +83,22 @@ def target_of(call: Call) -> Tree[Destination]:
     else:
         target = _to(call)
     note_numbered(m, [option.device for option in leaves(target)])
+    note_move(m, facts_of(m, call.args[0]), target)
     layout = call.keywords.get("memory_format")
     if layout is not None and dotted_name(layout) != "torch.preserve_format":
         target = combine(lambda to: to._replace(copies=to.copies or None), [target], m.path)
     return target
+
+
+def note_move(m: Machine, source: Tree[Facts], target: Tree[Destination]) -> None:
+    def placing(facts: Facts, to: Destination) -> Placing:
+        device = to.device if to.moves else facts.device
+        dtype = to.dtype if to.casts else facts.dtype
+        is_new = (facts.dtype, facts.device and facts.device.kind) != (dtype, "mps")
+        return Placing(device, dtype if is_new else None)
+
+    # Only on a Mac does the source matter.
+    note_placing(m, combine(placing, [source if m.is_mac else UNKNOWN_FACTS, target], m.path))
 
 
 def _accelerator(m: Machine, kind: str, index: Value | None) -> Destination:

@@ -16,7 +16,7 @@ from torchleaf.analysis.python.symbols import inert
 from torchleaf.analysis.pytorch import containers, data, optimizers, parallel, scaling
 from torchleaf.analysis.pytorch.arguments import expose, tensors_in
 from torchleaf.analysis.pytorch.constructors import legacy_constructor
-from torchleaf.analysis.pytorch.devices import legacy_type
+from torchleaf.analysis.pytorch.devices import legacy_type, mac_value
 from torchleaf.analysis.pytorch.distributions import DISTRIBUTIONS, distribution, other_distribution
 from torchleaf.analysis.pytorch.layers import layer_class
 from torchleaf.analysis.pytorch.operations import operate
@@ -81,6 +81,8 @@ def _value(m: Machine, dotted: str) -> Value | None:
         package_name(m, "torch")
     if (public := _public(dotted)) != dotted:
         return package_name(m, public)
+    if m.is_mac and (value := mac_value(dotted)):
+        return value
     owner, _, name = dotted.rpartition(".")
     if owner == "torch" and name in NAMES:
         return Dtype(NAMES[name])

@@ -20,6 +20,7 @@ from torchleaf.analysis.core.places import Node
 from torchleaf.analysis.core.stack import with_deep_stack
 from torchleaf.analysis.core.values import MODULE, Class, Function, Instance, Value
 from torchleaf.analysis.python.classes import construct
+from torchleaf.analysis.pytorch.mac import names_mps
 from torchleaf.analysis.pytorch.transforms import FUNCTION
 from torchleaf.analysis.resolver import Isolated, Resolver
 from torchleaf.analysis.results import EntryKind, Result
@@ -41,6 +42,8 @@ class Analysis:
     entries: list[Entry | Result]
     """In the order in which they ran. A result stands for an entry that did not need to."""
     observations: Observations
+    on_mac: tuple[Entry, ...] = ()
+    """If the program uses `mps`: the same entries, run as on a Mac."""
 
     @cached_property
     def events(self) -> list[Event]:
@@ -71,7 +74,12 @@ def run_machine(m: Machine, observe: bool, kept: Iterable[Result] = ()) -> Analy
     if observe:
         m.observer = observations.add
     with_deep_stack(schedule.run)
-    return Analysis(m.source, schedule.entries, observations)
+    on_mac: tuple[Entry, ...] = ()
+    if m.listener is None and (m.uses_mps or names_mps(m.source)):
+        mac = _MacSchedule(Machine(m.source, m.resolver), schedule.entered)
+        with_deep_stack(mac.run)
+        on_mac = tuple(entry for entry in mac.entries if isinstance(entry, Entry))
+    return Analysis(m.source, schedule.entries, observations, on_mac)
 
 
 class _Schedule:
@@ -84,17 +92,23 @@ class _Schedule:
 
     def run(self) -> None:
         m = self.m
-        m.budget, m.entry.detour = limits.TOP_LEVEL_STEPS, limits.TOP_LEVEL_DETOUR_STEPS
-        for node in m.source.parsed.tree.body:
-            m.budget = max(m.budget, limits.LEAST_STEPS)
-            m.run([node])
-            m.dead, m.frame.slots[EXIT] = False, None
+        self.run_top_level()
         allow_for_any_time(m)
         self.enter_all(m.entry.defined, depth=0)
         if m.listener is None:  # A slice cannot be made of code that the program does not come to.
             self.sweep()
         if self.for_hover:
             self.enter_as_typical(m.entry.defined)
+
+    def run_top_level(self) -> None:
+        m = self.m
+        m.budget, m.entry.detour = limits.TOP_LEVEL_STEPS, limits.TOP_LEVEL_DETOUR_STEPS
+        for node in m.source.parsed.tree.body:
+            m.budget = max(m.budget, limits.LEAST_STEPS)
+            m.run([node])
+            if m.dead and m.is_mac:
+                return  # As after `assert torch.cuda.is_available()`.
+            m.dead, m.frame.slots[EXIT] = False, None
 
     @contextmanager
     def entry(self, kind: EntryKind | None, unit: Node) -> Iterator[None]:
@@ -215,3 +229,22 @@ class _Schedule:
                     instance = self.build(cls)
                     fund(self.m, node)
                     self.call(as_method(method, cls, instance))
+
+
+class _MacSchedule(_Schedule):
+    """Runs nothing that a Mac does not come to, such as a function that is called only for CUDA."""
+
+    def __init__(self, m: Machine, uncalled: set[ast.AST]) -> None:
+        super().__init__(m, (), for_hover=False)
+        self.uncalled = uncalled
+        m.is_mac = True
+
+    def run(self) -> None:
+        m = self.m
+        self.run_top_level()
+        if not m.dead:
+            allow_for_any_time(m)
+            self.enter_all(m.entry.defined, depth=0)
+
+    def is_waiting(self, unit: Unit) -> bool:
+        return (isinstance(unit, Class) or unit.node in self.uncalled) and super().is_waiting(unit)

@@ -5,14 +5,14 @@ from __future__ import annotations
 import ast
 
 from torchleaf.fixes import needs
-from torchleaf.fixes.editor import Editor, callee_name, method_call
+from torchleaf.fixes.editor import Editor, argument, callee_name, method_call
 from torchleaf.fixes.fix import Fix
 from torchleaf.fixes.folding import is_random, takes_keywords
 from torchleaf.fixes.rewrites.table import rewrites
-from torchleaf.rules.base.cures import AssignResult, OnDeviceOf
+from torchleaf.rules.base.cures import AsFloat32, AssignResult, OnChosenDevice, OnDeviceOf
 from torchleaf.rules.base.wording import code
 from torchleaf.source.index import index_of
-from torchleaf.source.syntax import start_of
+from torchleaf.source.syntax import last_name, start_of
 
 
 @rewrites(AssignResult)
@@ -76,3 +76,40 @@ def _always_meet(cure: OnDeviceOf, edit: Editor) -> bool:
     start, end = start_of(edit.node), start_of(cure.use.node)
     between = (node for node in index.parents if start < start_of(node) < end and node not in used)
     return not any(isinstance(node, ast.Return | ast.Continue | ast.Break) for node in between)
+
+
+@rewrites(OnChosenDevice)
+def _on_chosen_device(cure: OnChosenDevice, edit: Editor) -> Fix | None:
+    node = edit.node
+    if not isinstance(node, ast.Call):
+        return None
+    device = argument(node, 0 if method_call(node, "to") else None, "device")
+    if (call := method_call(node, "cuda")) and not node.args and not node.keywords:
+        change = edit.replace(node, edit.then(edit.text(call[0]), f"to({cure.variable})"))
+    elif isinstance(device, ast.Constant) and device.value == "cuda":
+        change = edit.replace(device, cure.variable)
+    else:
+        return None
+    return edit.fix(f"Use {code(cure.variable)}", change, safe=False)
+
+
+@rewrites(AsFloat32)
+def _as_float32(cure: AsFloat32, edit: Editor) -> Fix | None:
+    node = edit.node
+    if not isinstance(node, ast.Call):
+        return None
+    given = [*node.args, *(keyword.value for keyword in node.keywords)]
+    dtypes = [value for value in given if last_name(value) in ("float64", "double")]
+    if dtypes and isinstance(dtype := dtypes[0], ast.Attribute):
+        change = edit.replace(dtype, f"{edit.text(dtype.value)}.float32")
+    elif call := method_call(node, "double"):
+        change = edit.replace(node, edit.then(edit.text(call[0]), "float()"))
+    elif call := method_call(node, "to"):
+        cast = method_call(call[0], "double")
+        change = edit.replace(call[0], edit.then(edit.text((cast or call)[0]), "float()"))
+    elif callee_name(node) in ("tensor", "as_tensor") and len(node.args) == 1:
+        text = edit.with_keywords(edit.text(node), dtype=f"{edit.torch()}.float32")
+        change = edit.replace(node, text)
+    else:
+        return None
+    return edit.fix("Use float32", change, safe=False)

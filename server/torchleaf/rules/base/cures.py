@@ -160,6 +160,18 @@ class OnDeviceOf(Cure):
 
 
 @dataclass(frozen=True)
+class OnChosenDevice(Cure):
+    """`.cuda()` or `"cuda"` to the variable that holds the program's device."""
+
+    variable: str
+
+
+@dataclass(frozen=True)
+class AsFloat32(Cure):
+    """Make a factory, a cast or a move give float32 in place of float64."""
+
+
+@dataclass(frozen=True)
 class RetainGraph(Cure):
     """Pass `retain_graph=True` to a backward."""
 

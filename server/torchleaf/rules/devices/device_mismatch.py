@@ -23,6 +23,8 @@ One operation gets tensors from two devices.
 torch raises "Expected all tensors to be on the same device", but only on a machine with a GPU.
 Factories make CPU tensors unless told otherwise, and `module.to(device)` moves parameters and
 buffers but no plain tensor attribute. A 0-dim CPU tensor, and CPU indices, may be mixed in.
+A program that picks `mps` is also checked as on a Mac, where a move under
+`torch.cuda.is_available()` does not happen.
 
 ## Example
 
@@ -68,7 +70,9 @@ draws other values, so it is unsafe.
 
 def _is_clash(pair: Operands | None) -> bool:
     """A symbolic device counts only where the program itself put a tensor on it."""
-    return pair is not None and pair.second.placed is not None and pair.first.placed is not None
+    if pair is None or {facts.device and facts.device.kind for facts in pair} == {"cuda", "mps"}:
+        return False  # No machine has both.
+    return pair.second.placed is not None and pair.first.placed is not None
 
 
 def _explained(evidence: Evidence) -> dict[Tensor | None, Place]:
