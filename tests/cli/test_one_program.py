@@ -208,6 +208,7 @@ CHANGES = [
     "import inspect\nme = inspect.getfile(inspect.currentframe())\nos.sys.path.insert(0, os.path.dirname(me) + '/../lib')",
     "sys.path.insert(1, '..')\nsys.path.insert(1, '../lib')",
     "sys.path.append('..')\nsys.path.insert(1, '../lib')",
+    "sys.path.insert(0, '../lib')\nsys.path.insert(len(sys.path), '..')",
     "sys.path.append('../lib')\nsys.path = [one for one in sys.path if 'ros' not in one]",
     f"try:\n    top = {HERE} + '/../lib'\nexcept NameError:\n    top = '..'\nsys.path.append(top)",
     "sys.path.insert(0, '..')\nimport helpers\nsys.path.insert(0, '../lib')",

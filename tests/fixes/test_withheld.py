@@ -4,6 +4,7 @@ import pytest
 
 from tests import oracle
 from tests.support import alarms, fixed, program, report
+from torchleaf.views.actions import fixes_for
 
 NET = """
 class Net(nn.Module):
@@ -120,3 +121,38 @@ def test_loading_torch_ahead_of_its_settings_is_unsafe():
 def test_lists_of_one_name_in_two_classes_are_both_wrapped():
     one = NET.format("[nn.Linear(2, 2)]", "self.parts[0](x)")
     assert fixed(program(one + one.replace("Net", "Other")), unsafe=True).count("ModuleList") == 2
+
+
+@pytest.mark.parametrize(
+    ("between", "safety"),
+    [
+        ("b = torch.zeros(3, requires_grad=True).sum()", [True]),
+        ("cluster.join(rank)", [False]),
+        ("if rank < 0: return", []),
+    ],
+)
+def test_a_move_is_folded_only_past_code_that_cannot_affect_it(between, safety):
+    body = f"""
+        import cluster
+        def train(rank):
+            w = torch.ones(3, requires_grad=True)
+            {between}
+            w = w.cuda()
+            torch.optim.SGD([w], lr=1)
+    """
+    found = report(program(body))
+    fixes = fixes_for(found, found.findings[0])
+    assert [fix.safe for fix in fixes if "into the `ones` call" in fix.title] == safety
+    assert any(fix.safe for fix in fixes)
+
+
+def test_a_scalar_that_is_handed_back_stays_on_the_cpu():
+    body = """
+        def weigh(x, by):
+            weights = torch.tensor(by)
+            return x * weights{}
+        weigh(torch.ones(3).cuda(), 2.0)
+        weigh(torch.ones(3).cuda(), [1.0, 2.0, 3.0])
+    """
+    assert "x.device" in fixed(program(body.format("")))
+    assert "x.device" not in fixed(program(body.format(", weights")))

@@ -173,21 +173,18 @@ class ProjectResolver:
         usual = self._usual(importer, name)
         if not changes:
             return usual
+        folder = os.path.dirname(self._script)
         for change in _in_order(changes):
             if not isinstance(change, Change):
-                beside = find_in(self._view, [os.path.dirname(self._script)], name)
-                if (
-                    self._packages.find(name)
-                    if change == "installed"
-                    else usual and beside == usual
-                ):
+                beside = usual and usual == find_in(self._view, [folder], name)
+                if self._packages.find(name) if change == "installed" else beside:
                     break
                 continue
             if change.folder is None:
                 return None
-            starts = [os.path.dirname(self._script), *self._layout.homes]
+            starts = [folder, *self._layout.homes]
             folders = {real_path(change.folder.replace(WORKING, start)) for start in starts}
-            found = {find_in(self._view, [folder], name) for folder in folders}
+            found = {find_in(self._view, [one], name) for one in folders}
             modules = [place for place in found if place and (place.file or usual is None)]
             if modules:
                 is_clear = len(modules) == 1 and not any(map(is_site_packages, folders))
@@ -251,12 +248,10 @@ def _in_order(changes: list[Change]) -> list[Change | str]:
     """As in `sys.path`, which starts with the script's folder and the installed packages."""
     order: list[Change | str] = ["script", "installed"]
     for change in changes:
-        at = (
-            len(order)
-            if change.position is None
-            else min(change.position, order.index("installed"))
-        )
-        order.insert(at, change)
+        if change.position is None:
+            order.append(change)
+        else:
+            order.insert(min(change.position, order.index("installed")), change)
     return order
 
 

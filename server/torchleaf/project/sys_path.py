@@ -146,8 +146,8 @@ class _Reader:
             if method == "addsitedir" or (is_ours and method in ("append", "extend")):
                 yield None, last if method == "extend" else [last]
             elif is_ours and method == "insert":
-                position = _number(value.args[0]) or 0
-                yield position if position >= 0 else None, [last]
+                position = _number(value.args[0])
+                yield None if position is None or position < 0 else position, [last]
         elif isinstance(node, ast.AugAssign) and self._is_path(node.target):
             yield None, self._value(value, names)
         elif isinstance(node, ast.Assign):
@@ -157,10 +157,8 @@ class _Reader:
                 yield 0, added if isinstance(target.slice, ast.Slice) else [added]
             elif self._is_path(target) and isinstance(value, ast.BinOp):
                 is_first = self._is_path(value.right)
-                yield (
-                    0 if is_first else None,
-                    self._value(value.left if is_first else value.right, names),
-                )
+                added = self._value(value.left if is_first else value.right, names)
+                yield 0 if is_first else None, added
             elif self._is_path(target) and not self._only_removes(value):
                 yield 0, None
 

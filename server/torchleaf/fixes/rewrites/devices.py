@@ -52,7 +52,20 @@ def _follow(cure: OnDeviceOf, edit: Editor, title: str, text: str, safe: bool) -
     if _is_pinned(edit):
         return None
     edit.needs(cure.other, needs.is_tensor)
-    return edit.fix(title, edit.replace(edit.node, text), safe=safe and _always_meet(cure, edit))
+    safe = safe and _always_meet(cure, edit) and not _may_hand_on_scalar(edit)
+    return edit.fix(title, edit.replace(edit.node, text), safe=safe)
+
+
+def _may_hand_on_scalar(edit: Editor) -> bool:
+    """A scalar on the CPU works with any device, and its other users may want it where it is."""
+    if not isinstance(edit.node, ast.Call) or callee_name(edit.node) not in ("tensor", "as_tensor"):
+        return False
+    if any(isinstance(arg, ast.List | ast.Tuple | ast.ListComp) for arg in edit.node.args):
+        return False
+    names = {ast.unparse(target) for target in getattr(edit.ancestors[0], "targets", ())}
+    scope = edit.place.site.function or edit.source.parsed.tree
+    # One is the assignment, and one is where the two tensors meet.
+    return sum(getattr(node, "id", None) in names for node in ast.walk(scope)) > 2
 
 
 def _is_pinned(edit: Editor) -> bool:

@@ -7,11 +7,13 @@ from dataclasses import replace
 
 from torchleaf.analysis.core.facts import common
 from torchleaf.analysis.core.tensors import Facts
+from torchleaf.analysis.pytorch.moves import CASTS
 from torchleaf.fixes import needs
 from torchleaf.fixes.editor import Editor, NotApplicable, argument, callee_name, method_call
 from torchleaf.fixes.fix import Fix
 from torchleaf.fixes.folding import Folding, factory_behind, takes_keywords
 from torchleaf.fixes.rewrites.table import rewrites
+from torchleaf.operators.calls import is_operator
 from torchleaf.rules.base.chains import Chain
 from torchleaf.rules.base.cures import DropVariable, MakeLeaf
 from torchleaf.source.effects import effects_of
@@ -20,6 +22,7 @@ from torchleaf.source.syntax import are_alike, bound_names
 from torchleaf.source.text import Edit
 
 _HOLDERS = ast.Tuple, ast.List, ast.IfExp
+_EXITS = {ast.Return, ast.Raise, ast.Continue, ast.Break}
 _STORES = ("setattr", "register_parameter")
 _BROADCASTS = ("expand", "expand_as", "broadcast_to")
 
@@ -108,6 +111,11 @@ def _earlier(edit: Editor, chain: Chain) -> tuple[Editor, ast.expr]:
     return first, uses[0]
 
 
+def _only_computes(name: str) -> bool:
+    is_torch = any(is_operator(f"{owner}.{name}") for owner in ("torch", "Tensor"))
+    return is_torch or name in ("Variable", "print", "len", "tensor", "to", "cuda", *CASTS)
+
+
 @rewrites(MakeLeaf)
 def _fold(cure: MakeLeaf, edit: Editor) -> Fix | None:
     chain = cure.chain
@@ -115,7 +123,7 @@ def _fold(cure: MakeLeaf, edit: Editor) -> Fix | None:
         return None
     factory = factory_behind(chain.leaf)
     folding, removal = Folding(edit, factory), list[Edit]()
-    whole = _end(edit)
+    whole, is_same_place = _end(edit), True
     if not chain.at_once:
         first, name = _earlier(edit, chain)
         folding.peel(whole, name)
@@ -123,13 +131,18 @@ def _fold(cure: MakeLeaf, edit: Editor) -> Fix | None:
         later = block[block.index(first.assignment[0]) : block.index(edit.statement)]
         if effects_of(whole).variables.keys() & set(bound_names(*later)) - {edit.text(name)}:
             return None  # The device is chosen after the tensor is made.
+        between = effects_of(ast.Module(later[1:], []))
+        if between.kinds & _EXITS or between.changed & effects_of(whole).words:
+            return None  # A run may leave before the move, or the device is set on the way.
+        # Any other call may choose the current GPU.
+        is_same_place = all(map(_only_computes, between.calls))
         whole, removal = _end(first), [edit.remove_statement()]
     folding.peel(whole, factory.call)
     text, same_values = folding.call(chain.links[-1])
     *others, last = [f"`{name}=`" for name in folding.moved()]
     title = f"Move {', '.join(others)}{' and ' * bool(others)}{last} into the `{factory.name}` call"
     title += "" if same_values else " (draws other random values)"
-    fix = edit.fix(title, *removal, edit.replace(whole, text), safe=same_values)
+    fix = edit.fix(title, *removal, edit.replace(whole, text), safe=same_values and is_same_place)
     return replace(fix, leaf=chain.links[-1])
 
 
