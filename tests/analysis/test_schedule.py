@@ -28,7 +28,7 @@ CERTAIN = {
     "in a class that only a doubtful path builds": (
         f"class A:\n    def __init__(self):\n        {BUG}\n"
         "class B:\n    def __init__(self, kind):\n"
-        "        self.part = (A if kind == 1 else dict)()"
+        "        self.part = (A if kind() == 1 else dict)()"
     ),
     "under a manager that is not known": (
         f"import apex\ndef f(loss):\n    with apex.scaled(loss):\n        {BUG}\n        loss.backward()"

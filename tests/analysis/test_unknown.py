@@ -20,7 +20,7 @@ SILENT = {
     "    if isinstance(v, torch.Tensor):\n        return v.item()\n    return v\n"
     "def f(scale):\n    number(scale)\n    (torch.ones(2) * scale).sum().backward()",
     "one of two arguments is flagged": "def f(a, b, c):\n    y = a if c else b\n    a.requires_grad_(False)\n"
-    "    y.requires_grad_(True)\n    (torch.ones(2) * a).sum().backward()",
+    "    y.requires_grad_(True)\n    (torch.ones_like(b) * a).sum().backward()",
     "the default device is not known": "def use(name):\n    torch.set_default_device(name)\n"
     "def p_value(z):\n    return torch.as_tensor(z).numpy()",
     "a loss read as before torch 0.4": "loss = nn.Linear(3, 1).cuda()(torch.ones(3).cuda()).sum()\nnp.array([loss.data[0]])",
@@ -44,8 +44,6 @@ SILENT = {
     "no call order is invented": NET + "    def run(self, x):\n        self.last = self.fc(x)\n"
     "    def clear(self):\n        self.fc.zero_grad()\n"
     "    def look(self):\n        return self.fc.weight.grad.sum(), self.last.grad",
-    "the module's device is the caller's": NET + "    def forward(self, x):\n"
-    "        return self.fc(x) + torch.ones(3)",
     "a module is moved in place": "def f(model, x: torch.Tensor):\n    model.to(x)\n    model.cuda()",
     "a skipped line may retain": LEAF + "h = w * 2\nh.retain_grad(\nprint(h.grad)",
     "a test expects None": LEAF + "import unittest\nunittest.TestCase().assertIsNone((w * 2).grad)",

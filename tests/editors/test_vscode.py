@@ -283,6 +283,8 @@ def test_an_untrusted_workspace_is_analysed_but_nothing_of_it_runs(
     assert not trace.exists()
 
     window.trust()
+    # The keys that close the trust page may also have put the message away.
+    window.run("Notifications: Show Notifications")
     expect(window.notifications.filter(has_text="cannot start").first).to_be_visible()
     assert "--version" in trace.read_text()
 

@@ -121,7 +121,7 @@ def test_facts_that_rest_on_an_unseen_caller_are_not_claimed():
             def forward(self, x):
                 h = self.fc(x)
     """
-    (h,) = explain_bindings(report(program(body)))
+    *_, h = explain_bindings(report(program(body)))
     assert (h.name, h.is_leaf, h.requires_grad, h.device) == ("h", None, None, None)
     assert "presumed" in h.reason
 

@@ -94,6 +94,7 @@ class Candidate(NamedTuple):
     unless: tuple[Note, ...] = ()
     needs: tuple[tuple[Note, ...], ...] = ()
     """One note of each of these groups."""
+    is_presumed: bool = False
 
 
 class Context(NamedTuple):
@@ -125,7 +126,9 @@ class Row(NamedTuple):
     is_tensor: bool
     leaf: bool | None
     requires_grad: bool | None
-    presumed: bool
+    presumed: str
+    """A sentence that states what these two rest on. Empty if they are known."""
+    is_leaf_sure: bool
     device: str | None
     device_symbol: str | None
     dtype: str | None

@@ -11,7 +11,8 @@ from functools import lru_cache, partial
 
 from torchleaf.analysis.resolver import Resolver
 from torchleaf.analysis.results import Note
-from torchleaf.rules.base.notes import DEFAULT_DEVICE, TRAINED_BY_NAME
+from torchleaf.check.hardware import is_program, mentions_gpu, project_mentions_gpu
+from torchleaf.rules.base.notes import DEFAULT_DEVICE, NO_GPU, ONLY_ON_CPU, TRAINED_BY_NAME
 from torchleaf.source.effects import effects_of
 from torchleaf.source.errors import SourceError
 from torchleaf.source.index import file_effects, index_of, per_node
@@ -29,6 +30,14 @@ def is_done_elsewhere(resolver: Resolver, source: Source, note: Note) -> bool:
     if note == DEFAULT_DEVICE:
         setters = _others(resolver, source, *_SETTERS) or ()
         return any(_sets_default_for(resolver, script, source) for script in setters)
+    if note == NO_GPU:
+        return not project_mentions_gpu(resolver, source)
+    if note.kind == ONLY_ON_CPU:
+        users = users_of(resolver, note.made[0])
+        files = [one for one in (source, note.made[0].source, *(users or ())) if not _is_test(one)]
+        return (
+            users is not None and any(map(is_program, files)) and not any(map(mentions_gpu, files))
+        )
     if not note.kind.startswith(TRAINED_BY_NAME):
         return False
     name = note.kind.removeprefix(TRAINED_BY_NAME)
@@ -64,9 +73,7 @@ def _trains(source: Source, name: str) -> bool:
 
 
 def _sets_default_for(resolver: Resolver, script: Source, source: Source) -> bool:
-    if stem_of(script).startswith(("test_", "conftest")):
-        return False  # A test says little of how the code is used.
-    if file_effects(script).lasting_calls.isdisjoint(_SETTERS):
+    if _is_test(script) or file_effects(script).lasting_calls.isdisjoint(_SETTERS):
         return False
     resolver, reached = resolver.for_file(script), [script]
     for importer in reached:
@@ -75,6 +82,11 @@ def _sets_default_for(resolver: Resolver, script: Source, source: Source) -> boo
                 one for one in dict.fromkeys(_imported(resolver, importer)) if one not in reached
             ]
     return any(other.path == source.path for other in reached)
+
+
+def _is_test(source: Source) -> bool:
+    """A test says little of how the code is used."""
+    return stem_of(source).startswith(("test_", "conftest")) or stem_of(source).endswith("_test")
 
 
 def stem_of(source: Source) -> str:

@@ -10,7 +10,7 @@ from functools import cached_property
 from torchleaf.analysis.core.entries import Entry
 from torchleaf.analysis.core.events import Backward, GradState
 from torchleaf.analysis.core.places import Node
-from torchleaf.analysis.core.tensors import Facts, Tensor, traits
+from torchleaf.analysis.core.tensors import Facts, Presumed, Tensor, traits
 from torchleaf.analysis.results import Context, Pass, Row, Sentence
 from torchleaf.analysis.schedule.entry import Analysis
 from torchleaf.analysis.schedule.observations import Record
@@ -28,6 +28,15 @@ from torchleaf.rules.base.wording import (
 )
 from torchleaf.source.syntax import DEFINITIONS
 from torchleaf.source.text import Span
+
+_PRESUMED = {
+    Presumed.CALL: "Code that is not followed is presumed to keep the graph as it is.",
+    Presumed.ARGUMENT: "No caller is known, so this code is presumed to be trained.",
+    Presumed.BATCH: "Batches, labels and settings are presumed not to require grad.",
+    Presumed.KEPT: "A call that is not followed is presumed to have left `requires_grad` on.",
+    Presumed.MODEL: "A model that is not seen is presumed to have trainable parameters.",
+    Presumed.MODE: "Nothing shows whether gradients are enabled here, so they are presumed to be.",
+}
 
 
 class Rows:
@@ -79,12 +88,14 @@ class Rows:
         mode = ", under no_grad" if site.records is False else ""
         if call is None:
             is_top = record.entry.kind == "top level"
-            return Context(("at the top level" if is_top else "run by itself",), None, not is_top)
+            label = "at the top level" if is_top else "run by itself"
+            return Context((label,), None, not is_top or bool(facts.guess))
         if isinstance(call.node, (*DEFINITIONS, ast.Lambda)):
-            return Context((f"for any caller{mode}" if mode else "in training",), None, not mode)
+            label = f"for any caller{mode}" if mode else "in training"
+            return Context((label,), None, not mode or bool(facts.guess))
         name = getattr(call.site.function, "name", None)
-        label = "called from ", f"{name}()" if name else call.span, mode
-        return Context(label, call.span, facts.presumed)
+        caller = "called from ", f"{name}()" if name else call.span, mode
+        return Context(caller, call.span, bool(facts.presumed))
 
     def _row(
         self,
@@ -96,7 +107,7 @@ class Rows:
     ) -> Row:
         facts, grad = state
         tensor, device = facts.tensor, facts.device
-        is_unknown = facts.leaf is None or facts.requires_grad is None
+        is_unknown = facts.leaf is None or facts.shown.requires_grad is None
         if is_unknown and (node, record.entry) not in self._whys:
             why = self._analysis.observations.why(node, record)
             self._whys[node, record.entry] = why_unknown(why)
@@ -108,7 +119,8 @@ class Rows:
             is_tensor=tensor is not None,
             leaf=facts.leaf,
             requires_grad=facts.requires_grad,
-            presumed=facts.presumed,
+            presumed=_PRESUMED[facts.presumed] if facts.presumed else "",
+            is_leaf_sure=facts.is_leaf_sure,
             device=device.name if device else None,
             device_symbol=device.symbol.name if device and device.symbol else None,
             dtype=facts.dtype if isinstance(facts.dtype, str) else None,
@@ -131,7 +143,12 @@ class Rows:
         """The `backward()` calls on each loss."""
         found: dict[Tensor | None, list[Backward]] = {}
         for event in self._analysis.events:
-            if isinstance(event, Backward) and event.result and event.reached:
+            if (
+                isinstance(event, Backward)
+                and event.result
+                and event.reached
+                and not event.is_presumed
+            ):
                 for tensor in {facts.tensor for facts in event.loss.values()} - {None}:
                     found.setdefault(tensor, []).append(event)
         return found
@@ -151,10 +168,10 @@ def _reasons(facts: Facts) -> list[Sentence]:
             if facts.requires_grad is None
             else [(f"It {change} since ", facts.flagged.span, ".")]
         )
-    if facts.cut is not None:
+    if facts.cut is not None and facts.cut.presumed is not Presumed.CALL:
         place = facts.cut.mode or facts.cut.step.place
         return [("No gradient flows back from it: at ", place.span, f", {how_cut(facts.cut)}.")]
-    if facts.step is not None and facts.requires_grad is False:
+    if facts.step is not None and facts.shown.requires_grad is False and facts.cut is None:
         return [("Nothing that went into it at ", facts.step.place.span, " requires grad.")]
     return []
 

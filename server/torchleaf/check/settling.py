@@ -48,9 +48,9 @@ def settle(
     return dict(settled[key] for key in sorted(settled))
 
 
-def _precedence(candidate: Candidate) -> tuple[bool, int, int]:
+def _precedence(candidate: Candidate) -> tuple[bool, bool, int, int]:
     severity = candidate.finding.severity
-    return severity == "hint", -candidate.rank, SEVERITIES.index(severity)
+    return severity == "hint", candidate.is_presumed, -candidate.rank, SEVERITIES.index(severity)
 
 
 def _finding(group: list[Candidate], is_excluded: Callable[[str], bool]) -> Finding | None:

@@ -199,7 +199,7 @@ def _unmet(wanted: list[_Wanted], analysis: Analysis) -> list[Anchor]:
     faults = []
     for trial, test, nodes, functions in wanted:
         answers = {
-            test(value, state.facts if state else UNKNOWN_FACTS)
+            test(value, state.facts.shown if state else UNKNOWN_FACTS)
             for node in nodes
             for record in analysis.observations.records.get(node, ())
             if not record.is_glance

@@ -51,6 +51,9 @@ class Explanation:
     def context_lines(self) -> list[str]:
         """None where all the callers agree and record gradients, as the verdict then says all."""
         differ = len({context.state for context in self.contexts}) > 1
+        differ |= self.is_leaf is None and any(
+            one.presumed and one.is_leaf is not None for one in self.contexts
+        )
         if not differ and not any(context.label.endswith("no_grad") for context in self.contexts):
             return []
         lines = [context.line for context in self.contexts[:_MOST_CONTEXTS]]
@@ -102,16 +105,16 @@ def describe(
     rows = [
         row._replace(kept=row.kept or kept.get(note_key(Note("kept", row.made)))) for row in rows
     ]
-    here, presumed = sighting.span.source, any(row.presumed for row in rows)
+    here, presumed = sighting.span.source, [row.presumed for row in rows if row.presumed]
+    is_leaf_sure = all(row.is_leaf_sure for row in rows)
     requires_grad = agreed([row.requires_grad for row in rows])
     device, dtype = agreed([row.device for row in rows]), agreed([row.dtype for row in rows])
     verdict, subject = _verdict(sighting, rows, is_tensor)
     reasons = [*(_why(sighting, subject) if subject else ()), *_reached_leaves(rows)]
     reasons += [row.unknown for row in rows if row.unknown][:1]
-    if presumed:
-        reasons.append(
-            ("Nothing shows whether gradients are enabled here, so they are presumed to be.",)
-        )
+    reasons += [(sentence,) for sentence in presumed[:1]]
+    if not is_leaf_sure and subject is not None:
+        verdict += " (presumed)"
     details = {
         "requires_grad": None if requires_grad is None else str(requires_grad),
         "device": device or agreed([row.device_symbol for row in rows]),
@@ -120,7 +123,7 @@ def describe(
     return Explanation(
         sighting.span,
         sighting.name,
-        None if presumed else agreed([row.leaf for row in rows]),
+        agreed([row.leaf for row in rows]) if is_leaf_sure else None,
         None if presumed else requires_grad,
         device,
         dtype,

@@ -52,7 +52,7 @@ class Sighting:
 
     def fact(self, read: Callable[[Facts], T | None]) -> T | None:
         """None if it is not known, or differs between the paths on which this is a tensor."""
-        return agreed([read(state.facts) for state in self.states])
+        return agreed([read(state.facts.shown) for state in self.states])
 
 
 def sighting_of(analysis: Analysis, node: Node) -> Sighting | None:
@@ -61,7 +61,8 @@ def sighting_of(analysis: Analysis, node: Node) -> Sighting | None:
         span = span._replace(end=span.start + len(node.arg))
     sighting = Sighting(analysis, node, span)
     is_tensor = analysis.observations.is_tensor(node)
-    return sighting if is_tensor and any(state.facts.tensor for state in sighting.states) else None
+    known = (state.facts.tensor or state.facts.presumed for state in sighting.states)
+    return sighting if is_tensor and any(known) else None
 
 
 def bindings(analysis: Analysis) -> list[Sighting]:

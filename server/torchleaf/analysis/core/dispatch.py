@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, cast
 
 from torchleaf.analysis.core.calls import Call
-from torchleaf.analysis.core.values import Class, Instance, Stream, Value
+from torchleaf.analysis.core.values import Class, Instance, Stream, Unknown, Value
 
 if TYPE_CHECKING:
     from torchleaf.analysis.core.machine import Machine
@@ -72,6 +72,17 @@ duck_set_item: Hook[[Call], Value | None] = Hook()
 
 may_run: Hook[[Machine, ast.stmt], bool] = Hook()
 """Asked before each statement. One that may not run is skipped."""
+presume_call: Hook[[Value, Call, Callable[[], Value]], Value] = Hook()
+"""Runs a call that is not followed, given as the last argument, and presumes its result."""
+presume_part: Hook[[Machine, Unknown, Unknown, Hashable], None] = Hook()
+"""For a new attribute or item of an unknown value, with its name or index."""
+presume_argument: Hook[[Machine, Unknown, ast.arg], None] = Hook()
+presume_caller: Hook[[Machine], None] = Hook()
+"""Once a function that nothing calls has its arguments."""
+presume_move: Hook[[Call], Value | None] = Hook()
+"""Moves or casts an unknown value in place, if that is a module."""
+presume_loop: Hook[[Machine, ast.For, Value, Stream], Stream] = Hook()
+
 operator_call: Hook[[Call], Value] = Hook()
 named_tuple: Hook[[Call], Value] = Hook()
 other_context: Hook[[Machine, Value], Value] = Hook()

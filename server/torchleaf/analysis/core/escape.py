@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Callable, Iterable
 from enum import IntEnum
 from typing import TYPE_CHECKING, Any
 
 from torchleaf.analysis.core.choices import Choice, leaves
-from torchleaf.analysis.core.facts import update, update_all, vague_tensor
-from torchleaf.analysis.core.tensors import FACTS, Device, Facts, Tensor
+from torchleaf.analysis.core.facts import presumed_device, update, update_all, vague_tensor
+from torchleaf.analysis.core.tensors import FACTS, Device, Facts, Presumed, Tensor, weakest
 from torchleaf.analysis.core.unknowns import Reason, Why
 from torchleaf.analysis.core.values import (
     CHILDREN,
@@ -37,6 +38,7 @@ from torchleaf.analysis.core.values import (
 )
 from torchleaf.source.effects import Effects, effects_of
 from torchleaf.source.index import changed_attributes
+from torchleaf.source.syntax import last_name
 
 if TYPE_CHECKING:
     from torchleaf.analysis.core.machine import Machine
@@ -51,6 +53,11 @@ _SWITCHED = {
     "set_device": ("gpu",),
 }
 DEFAULTS = {name for name in _SWITCHED if name.startswith("set_default")}
+
+_ADOPTS = re.compile(
+    r"^[A-Z]|(?i:opt|param|regist|add|append|wrap|group|prepar|train|fit|set|build)"
+)
+FREEZES = re.compile(r"(?i)fr(ee|o)z|grad|requir|fix|lock|toggle|peft|lora|quantiz|inference")
 
 _HELD: dict[type, Callable[[Any], Iterable[Any]]] = {
     Choice: lambda value: value.leaves,
@@ -80,6 +87,7 @@ class Reach(IntEnum):
 def escape(
     m: Machine, values: Iterable[Value], reach: Reach = Reach.FOREIGN, why: Why | None = None
 ) -> None:
+    """`why` is given for a call. Its name says whether it could be the cure for a finding."""
     if pending := [value for value in values if not _is_bare(value)]:
         _Escape(m, reach, pending, why).finish()
 
@@ -127,8 +135,12 @@ class _Escape:
         self.reach = reach
         self.pending: list[Any] = values
         self.seen: set[Value] = set()
-        self.device: Device | None = None
+        self.devices: dict[bool, Device] = {}
         self.touched: list[Tensor] = []
+        call = why.place.node if why else None
+        name = last_name(call.func) if isinstance(call, ast.Call) else ""
+        self.may_adopt = bool(reach) and (not name or _ADOPTS.search(name) is not None)
+        self.may_freeze = not (name and m.presumes) or FREEZES.search(name) is not None
 
     def finish(self) -> None:
         looked_at, pending, seen = 0, self.pending, self.seen
@@ -146,7 +158,7 @@ class _Escape:
         self.m.budget -= looked_at // 8
         if self.touched:
             change = {Reach.ANYTHING: _blank, Reach.PROJECT: _overwritten}.get(
-                self.reach, _without_flag
+                self.reach, _without_flag if self.may_freeze else _with_flag_presumed
             )
             update_all(self.m, self.touched, change)
             for tensor in self.touched:
@@ -175,7 +187,7 @@ class _Escape:
 
     def tensor(self, tensor: Tensor) -> None:
         tensor.used = tensor.escaped = True
-        if self.reach:
+        if self.may_adopt:
             self.m.note("adopted", tensor)
         if self.reach >= Reach.PROJECT:
             self.touched.append(tensor)
@@ -198,7 +210,7 @@ class _Escape:
 
     def instance(self, instance: Instance) -> None:
         m = self.m
-        if self.reach:
+        if self.may_adopt:
             m.note("adopted", instance)
         changed: set[str] = set()
         for cls in instance.cls.lineage:
@@ -246,11 +258,19 @@ class _Escape:
     def module(self, module: Instance) -> None:
         """A module may have been moved or cast, all of it to one device."""
         m = self.m
-        if self.device is None:
-            self.device = Device(None, symbol=m.unknown())
-        device = self.device
+        # Nobody moves a module back from a GPU, and a typical caller puts it on one.
+        was = module.slots.get(DEVICE, MISSING)
+        is_on_gpu = not self.reach or all(
+            isinstance(device, Device) and device.kind != "cpu" for device in leaves(was)
+        )
+        if is_on_gpu not in self.devices:
+            gpu = presumed_device(m, "on a gpu")
+            self.devices[is_on_gpu] = (
+                gpu if is_on_gpu and m.presumes else Device(None, symbol=m.unknown())
+            )
+        device = self.devices[is_on_gpu]
         m.write(module, TRAINING, m.unknown("bool"))
-        m.write(module, DEVICE, MISSING)
+        m.write(module, DEVICE, device if device.role else MISSING)
         inside: list[Value] = []
         for held in leaves(module.slots.get(CHILDREN)):
             if isinstance(held, List | Dict):
@@ -288,6 +308,8 @@ def _blank(facts: Facts) -> Facts:
 
 
 def _overwritten(facts: Facts) -> Facts:
+    if facts.guess in (Presumed.ARGUMENT, Presumed.CALL):
+        return facts
     if facts.parameter is not False:
         return _blank(facts)  # Its module may have been moved.
     if facts.leaf is False:
@@ -300,4 +322,11 @@ def _has_flag(facts: Facts) -> bool:
 
 
 def _without_flag(facts: Facts) -> Facts:
-    return facts._replace(requires_grad=None, flagged=None) if _has_flag(facts) else facts
+    return facts.shown._replace(requires_grad=None, flagged=None) if _has_flag(facts) else facts
+
+
+def _with_flag_presumed(facts: Facts) -> Facts:
+    """A flag that is off may be what the call was there to change."""
+    if _has_flag(facts) and (facts.requires_grad or facts.guess):
+        return facts._replace(presumed=weakest(facts.presumed, Presumed.KEPT))
+    return _without_flag(facts)

@@ -9,7 +9,17 @@ from typing import Literal, NamedTuple
 from torchleaf.analysis.core.choices import Path
 from torchleaf.analysis.core.places import Place
 from torchleaf.analysis.core.snapshots import Snapshot
-from torchleaf.analysis.core.tensors import Cut, Device, Facts, Grad, Mark, Modes, Step, Tensor
+from torchleaf.analysis.core.tensors import (
+    Cut,
+    Device,
+    Facts,
+    Grad,
+    Mark,
+    Modes,
+    Presumed,
+    Step,
+    Tensor,
+)
 from torchleaf.analysis.core.values import Instance, Memory, NoneUse, Value
 
 
@@ -90,6 +100,7 @@ class Stale(NamedTuple):
     step: Step
     mark: Snapshot[Mark | Value]
     tensor: Tensor | None = None
+    presumed: Presumed | None = None
 
 
 @dataclass(slots=True)
@@ -106,6 +117,13 @@ class Backward(Event):
     """Every tensor that the gradient may pass."""
     complete: bool = True
     """Whether the whole graph is known."""
+    seems_complete: bool = True
+    """The same, if what is presumed not to require grad does not."""
+    is_presumed: bool = False
+    """Whether the program shows none, and this is the typical caller's."""
+    is_loss: bool = False
+    is_only_result: bool = False
+    """For the typical caller's: whether the function is a loss, and returns nothing else."""
     cuts: list[Cut] = field(default_factory=list)
     """Where the way back ended early."""
     freed: list[Stale] = field(default_factory=list)
@@ -150,6 +168,8 @@ class OddAttribute(Event):
     owner: Literal["tensor", "module", "call", "unknown"]
     stored: bool
     tensor: Tensor | None = None
+    is_presumed: bool = False
+    """Whether the owner is only presumed to be of its kind."""
 
 
 @dataclass(slots=True)

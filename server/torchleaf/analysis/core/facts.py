@@ -21,11 +21,12 @@ from torchleaf.analysis.core.tensors import (
     Tensor,
     traits,
 )
-from torchleaf.analysis.core.values import Instance, Unknown, Value
+from torchleaf.analysis.core.values import OFF_CPU, Instance, Role, Unknown, Value
 
 if TYPE_CHECKING:
     from torchleaf.analysis.core.machine import Machine
 
+_FROM_OUTSIDE = ("argument", "may change", "leftover", "not run")
 OWNER = "<owner>"
 """The slot of a gradient that holds the tensor that it was read from."""
 
@@ -54,10 +55,27 @@ def shadow(m: Machine, symbol: Unknown) -> Tensor:
 
 def tensor_for(m: Machine, symbol: Unknown) -> Tensor:
     """A tensor of which nothing is known but that its device and dtype are its own."""
-    device = Device(None, symbol=symbol.part("device"))
-    tensor = vague_tensor(m, Facts(device=device, dtype=symbol.part("dtype")))
-    tensor.born, tensor.why = symbol.born, symbol.why
+    facts = symbol.likely or UNKNOWN_FACTS
+    device = facts.device or Device(None, symbol=symbol.part("device"))
+    tensor = vague_tensor(m, facts._replace(device=device, dtype=symbol.part("dtype")))
+    tensor.born, tensor.why, tensor.name = symbol.born, symbol.why, symbol.name * bool(symbol.role)
+    if symbol.role == "parameter":
+        tensor.model, tensor.time = symbol.owner, age_of(symbol)
     return tensor
+
+
+def age_of(symbol: Unknown) -> int:
+    """Zero for what a caller has made."""
+    return 0 if symbol.why is None or symbol.why.root.reason in _FROM_OUTSIDE else symbol.born
+
+
+def presumed_device(m: Machine, role: Role, name: str = "") -> Device:
+    """All that is presumed to be on a GPU is on the same one, so a test of one is a test of all."""
+    symbol = m.unknown("plain")
+    symbol.role, symbol.name, symbol.member = role, name, "device"
+    if role == "on a gpu":
+        symbol.derived[OFF_CPU] = m.on_gpu
+    return Device(None, symbol=symbol)
 
 
 def as_tensor(value: Value) -> Tensor | None:
@@ -93,7 +111,9 @@ def facts_of(m: Machine, value: Value) -> Tree[Facts]:
     if isinstance(value, Unknown):
         if value.kind is not None:
             return NUMBER._replace(cut=value.cut) if value.cut else NUMBER
-        return facts_of(m, value.shadow) if value.shadow else UNKNOWN_FACTS
+        if value.shadow is None and (value.likely is None or value.role == "argument"):
+            return UNKNOWN_FACTS
+        return facts_of(m, shadow(m, value))
     return UNKNOWN_FACTS if isinstance(value, Instance) else NUMBER
 
 

@@ -18,14 +18,17 @@ from torchleaf.analysis.core.choices import (
 from torchleaf.analysis.core.tensors import (
     FACTS,
     GRAD,
+    UNKNOWN_FACTS,
     UNKNOWN_GRAD,
     Facts,
     Grad,
     Input,
     Mark,
     Modes,
+    Presumed,
     Step,
     Tensor,
+    weakest,
 )
 from torchleaf.analysis.core.unknowns import Why
 from torchleaf.analysis.core.values import MISSING, Const, Items, Kind, Tuple, Unknown, Value
@@ -116,13 +119,34 @@ def _blur_values(state: State, options: list[Value]) -> Value:
     kind = kinds[0] if len(set(kinds)) == 1 else None
     symbol = Unknown(state.birth, kind or ("plain" if all(kinds) else None))
     symbol.why = _first_why(options)
+    likely = [facts for value in options if (facts := _likely(value))]
+    if likely and all(_likely(value) or isinstance(value, Const) for value in options):
+        facts = blur_facts(likely)
+        presumed = weakest(facts.presumed, Presumed.ARGUMENT)
+        device = facts.device if facts.device and facts.device.role else None
+        symbol.role = "result"
+        symbol.likely = Facts(
+            None, facts.leaf, facts.requires_grad, device=device, presumed=presumed
+        )
+        symbol.likely = symbol.likely._replace(step=facts.step)
     tensors += [other.shadow for other in others if isinstance(other, Unknown) and other.shadow]
     if tensors and all(isinstance(value, (Const, Unknown)) for value in others):
         # A write to the symbol must reach the tensors that it may be.
         shadow = symbol.shadow = stand_in(state, tensors)
-        shadow.slots = {FACTS: Facts(tensor=shadow), GRAD: UNKNOWN_GRAD}
+        shadow.slots = {
+            FACTS: (symbol.likely or UNKNOWN_FACTS)._replace(tensor=shadow),
+            GRAD: UNKNOWN_GRAD,
+        }
         shadow.escaped = True
     return symbol
+
+
+def _likely(value: Value) -> Facts | None:
+    tensor = value.shadow if isinstance(value, Unknown) else value
+    if isinstance(tensor, Tensor):
+        facts = blur_facts(leaves(tensor.slots[FACTS]))
+        return None if facts.requires_grad is None else facts
+    return value.likely if isinstance(value, Unknown) else None
 
 
 def _first_why(values: Sequence[Value]) -> Why | None:
@@ -182,7 +206,7 @@ def blur_facts(options: Sequence[Facts]) -> Facts:
         step=facts.step or _blur_steps(options),
         # These hold if they do for any option.
         gpu_only=facts.gpu_only is not False,
-        presumed=facts.presumed is not False,
+        presumed=facts.presumed or weakest(*(option.presumed for option in options)),
     )
 
 

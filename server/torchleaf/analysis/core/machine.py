@@ -11,7 +11,7 @@ from typing import Any, Literal, TypeVar
 
 from torchleaf.analysis.core import dispatch
 from torchleaf.analysis.core.calls import Call
-from torchleaf.analysis.core.choices import Choice, Path, Tree, leaves, prune
+from torchleaf.analysis.core.choices import Atom, Choice, Path, Tree, leaves, prune
 from torchleaf.analysis.core.entries import Coverage, Entry
 from torchleaf.analysis.core.escape import escape
 from torchleaf.analysis.core.events import Backward, Event
@@ -59,6 +59,7 @@ class Frame(Scope):
     """The names of objects that may never get here: a test that is not understood has let them
     through, or this is the fallback for code that failed on them."""
     on_yield: Callable[[Items], None] | None = None
+    on_return: Callable[[Value], None] | None = None
 
     def __init__(self, born: int, scope: Scope, site: Site) -> None:
         self.born = born
@@ -122,6 +123,10 @@ class Machine(State):
         """The times at which code ran that really runs later, when an iterator is consumed."""
         self.altered: list[int] = []
         """Since the first of those: the age of each tensor whose flag, device or dtype changed."""
+        self.on_gpu = Atom("", (True,), gpu=True)
+        """The condition that the typical caller has put everything on a GPU."""
+        self.has_frozen = False
+        """Whether parameters that cannot be seen may have been frozen."""
         self.last_backward: Backward | None = None
         self.numbers_tested = 0
         """Counts decisions made by constant numbers, which a later pass might make otherwise."""
@@ -137,6 +142,11 @@ class Machine(State):
     @property
     def here(self) -> Place:
         return Place(self.node, self.frame.site)
+
+    @property
+    def presumes(self) -> bool:
+        """The probe's run does not: it has torch to ask."""
+        return self.listener is None
 
     @property
     def is_sure(self) -> bool:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from enum import IntEnum
 from operator import attrgetter
 from typing import Literal, NamedTuple, TypeAlias
 
 from torchleaf.analysis.core.choices import Atom, Tree
 from torchleaf.analysis.core.places import Place
 from torchleaf.analysis.core.unknowns import Why
-from torchleaf.analysis.core.values import OFF_CPU, Instance, Obj, Unknown, Value
+from torchleaf.analysis.core.values import OFF_CPU, Instance, Obj, Role, Unknown, Value
 
 
 @dataclass(slots=True, unsafe_hash=True)
@@ -28,6 +29,11 @@ class Device(Value):
         if self.kind is None or isinstance(self.index, Unknown):
             return None
         return f"{self.kind}:{self.index}" if self.index else self.kind
+
+    @property
+    def role(self) -> Role | None:
+        """Where a device that is not known is presumed to be."""
+        return self.symbol.role if self.symbol else None
 
 
 CPU = Device("cpu")
@@ -70,7 +76,7 @@ FROM_SEQUENCE = "<from sequence>"
 class Step(Obj):
     """An operation that made a tensor. Its `FREED` slot holds the backward that consumed it."""
 
-    __slots__ = ("inputs", "kind", "name", "place", "time")
+    __slots__ = ("inputs", "kind", "name", "place", "presumed", "time")
 
     def __init__(
         self,
@@ -88,6 +94,28 @@ class Step(Obj):
         self.kind = kind
         self.place = place
         self.inputs = inputs
+        self.presumed: Presumed | None = None  # Set if it stands for a call that is not followed.
+
+
+class Presumed(IntEnum):
+    """What a fact rests on, if nothing shows it. The weakest comes first."""
+
+    CALL = 1
+    """A call that is not followed keeps the graph, or an unknown factor is a number."""
+    ARGUMENT = 2
+    """The float arguments of code that is meant to be trained require grad."""
+    BATCH = 3
+    """A batch, a label or a setting does not require grad, and a batch comes on the CPU."""
+    KEPT = 4
+    """A call that is not followed has left a flag on."""
+    MODEL = 5
+    """A module that cannot be seen has trainable parameters, and its result depends on them."""
+    MODE = 6
+    """A caller that is not seen has left gradients enabled."""
+
+
+def weakest(*levels: Presumed | None) -> Presumed | None:
+    return min(filter(None, levels), default=None)
 
 
 class Cut(NamedTuple):
@@ -97,6 +125,8 @@ class Cut(NamedTuple):
     reason: Literal["detached", "not differentiable", "not recording", "left torch", "copied"]
     mode: Place | None = None
     """Where recording was turned off."""
+    presumed: Presumed | None = None
+    """What it rests on that there was a link to lose."""
 
 
 class Mark(NamedTuple):
@@ -129,12 +159,46 @@ class Facts(NamedTuple):
     """The `inference_mode` under which it was made."""
     gpu_only: bool = False
     """On a machine without a GPU it would be a leaf."""
-    presumed: bool = False
-    """`leaf` and `requires_grad` presume that an unseen caller left gradients enabled."""
+    presumed: Presumed | None = None
+    """What `requires_grad` rests on, and `leaf` too unless `is_leaf_sure`."""
+
+    @property
+    def guess(self) -> Presumed | None:
+        """A presumption about values, rather than about the caller's mode."""
+        return None if self.presumed is Presumed.MODE else self.presumed
+
+    @property
+    def is_leaf_sure(self) -> bool:
+        return not self.presumed or bool(self.leaf and (self.parameter or self.flagged))
+
+    @property
+    def is_foreign(self) -> bool:
+        """Whether it comes from code that is not followed, and so may be any other tensor."""
+        return self.step is None or self.step.presumed is not None
+
+    @property
+    def is_firm(self) -> Literal[True] | None:
+        return None if self.requires_grad is None or self.guess else True
+
+    @property
+    def shown(self) -> Facts:
+        """Without what is only guessed."""
+        if not self.guess:
+            return self
+        leaf = self.leaf if self.is_leaf_sure else None
+        return self._replace(leaf=leaf, requires_grad=None, presumed=None)
 
 
 traits: Callable[[Facts], tuple[object, ...]] = attrgetter(
-    "leaf", "requires_grad", "retains", "parameter", "device", "dtype", "rank", "contiguous"
+    "leaf",
+    "requires_grad",
+    "retains",
+    "parameter",
+    "device",
+    "dtype",
+    "rank",
+    "contiguous",
+    "is_firm",
 )
 """What a tensor is like, without its identity and its history."""
 
@@ -196,6 +260,8 @@ class Tensor(Obj):
     home: Home | None = None
     layer: Instance | None = None
     """The built-in layer that made it."""
+    model: Unknown | None = None
+    """The module that cannot be seen, if this stands for its parameters."""
     given_grad = False
     """Whether its `.grad` has been assigned, or asked of a backward by `inputs=`."""
     kept: Place | None = None

@@ -18,7 +18,7 @@ from torchleaf.source.text import Source
 if TYPE_CHECKING:
     from torchleaf.analysis.core.calls import Call
     from torchleaf.analysis.core.choices import Atom
-    from torchleaf.analysis.core.tensors import Cut, Tensor
+    from torchleaf.analysis.core.tensors import Cut, Facts, Tensor
 
 
 class Value:
@@ -86,6 +86,20 @@ class Obj(Value):
 Kind: TypeAlias = Literal["bool", "int", "float", "str", "size", "array", "plain"]
 
 
+Role: TypeAlias = Literal[
+    "argument",  # Of a function that nothing calls. It counts as a tensor once it is used as one.
+    "batch",  # All that a loader gives on one pass.
+    "item",  # A tensor of a batch.
+    "module",
+    "output",  # Of a module: a tensor, or something that holds some.
+    "result",  # Of another call that was given tensors, or a part of an output.
+    "parameter",
+    "setting",  # Or an object that holds settings.
+    "on a gpu",  # A device.
+    "on the cpu",
+]
+"""What an unknown value is presumed to be, from its origin and its use."""
+
 # What may be derived from a symbol: the object that it is, the conditions that it is true and that
 # it names a GPU, and the type that calling it gives.
 INSTANCE, TRUTH, OFF_CPU, RETURNS = "<instance>", "<truth>", "<gpu>", "<returns>"
@@ -104,6 +118,9 @@ class Unknown(Obj):
     why: Why | None = None
     kind: Kind | None = None
     """Set when it is known to hold no tensor or module; "plain" says nothing more than that."""
+    role: Role | None = None
+    likely: Facts | None = None
+    """What is presumed of it, should it be a tensor."""
     free = False
     """Whether whoever starts the program chooses it, so that any value may really occur."""
     dotted: str | None = None

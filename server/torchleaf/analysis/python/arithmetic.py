@@ -13,10 +13,10 @@ from torchleaf.analysis.core.calls import Call
 from torchleaf.analysis.core.choices import Choice, leaves
 from torchleaf.analysis.core.dispatch import expression, operator_call
 from torchleaf.analysis.core.escape import escape
-from torchleaf.analysis.core.facts import as_tensor, is_tensor, update
+from torchleaf.analysis.core.facts import as_tensor, is_tensor, shadow, update
 from torchleaf.analysis.core.joins import kind_of
 from torchleaf.analysis.core.machine import Machine
-from torchleaf.analysis.core.tensors import Facts
+from torchleaf.analysis.core.tensors import Facts, Presumed
 from torchleaf.analysis.core.values import (
     ITEMS,
     Const,
@@ -56,19 +56,21 @@ _NUMBERS = ("bool", "int", "float")
 
 
 def tensor_operator(m: Machine, name: str, *operands: Value) -> Value:
+    if isinstance(first := operands[0], Unknown):
+        shadow(m, first)
     return operator_call.run(Call(m, list(operands), name=f"Tensor.__{name}__"))
 
 
 def acts_as_tensor(value: Value) -> bool:
     if type(value) is Unknown:
-        return value.shadow is not None
+        return value.shadow is not None or value.role in ("output", "item")
     return is_tensor(value)
 
 
 def _is_scalar(value: Value) -> bool:
     """Whether, on every path, arithmetic on it has no side effects."""
     return all(
-        type(option) is Const or (type(option) is Unknown and option.shadow is None)
+        type(option) is Const or (type(option) is Unknown and not acts_as_tensor(option))
         for option in leaves(value)
     )
 
@@ -154,6 +156,12 @@ def _symbolic(m: Machine, op: type, left: Value, right: Value) -> Value:
     if result is None:
         result = m.unknown(kind)
         result.cut = next((symbol.cut for symbol in symbols if symbol.cut), None)
+        likely = (s.likely for s in symbols if s.likely and s.likely.requires_grad)
+        if kind is None and (facts := next(likely, None)):
+            result.role = "result"
+            result.likely = Facts(None, False, True, presumed=Presumed.CALL, step=facts.step)
+        elif all(symbol.role == "setting" or symbol.kind for symbol in symbols):
+            result.role = "setting"
         if repeats:
             result.born = symbols[0].born
             symbols[0].derived[key] = result

@@ -135,7 +135,10 @@ def another(m: Machine, samples: tuple[Value, ...]) -> Value:
     """An item like the samples. Two such items need not be the same one."""
     if all(isinstance(sample, Unknown) and sample.shadow is None for sample in samples):
         kinds = {sample.kind for sample in samples if isinstance(sample, Unknown)}
-        return m.unknown(kinds.pop() if len(kinds) == 1 else None)
+        item = m.unknown(kinds.pop() if len(kinds) == 1 else None)
+        if samples and isinstance(last := samples[-1], Unknown) and last.role != "argument":
+            item.role, item.likely, item.why = last.role, last.likely, last.why
+        return item
     value = one_of(m, samples, alone=False)
     m.after_join()
     return value

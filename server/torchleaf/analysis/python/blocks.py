@@ -296,10 +296,14 @@ def _raise(m: Machine, node: ast.Raise) -> None:
 
 @statement(ast.Return)
 def _return(m: Machine, node: ast.Return) -> None:
-    _leave_with(m, m.eval(node.value) if node.value else NONE)
+    value = m.eval(node.value) if node.value else NONE
+    m.node = node
+    _leave_with(m, value)
 
 
 def _leave_with(m: Machine, value: Value) -> None:
+    if m.frame.on_return is not None:
+        m.frame.on_return(value)
     m.write(m.frame, RESULT, value)
     m.write(m.frame, EXIT, "return")
 

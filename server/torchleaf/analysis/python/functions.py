@@ -9,7 +9,15 @@ from functools import partial
 from torchleaf.analysis import limits
 from torchleaf.analysis.core.calls import Call
 from torchleaf.analysis.core.choices import Choice, leaves
-from torchleaf.analysis.core.dispatch import caller, expression, getter, statement
+from torchleaf.analysis.core.dispatch import (
+    caller,
+    expression,
+    getter,
+    presume_argument,
+    presume_call,
+    presume_caller,
+    statement,
+)
 from torchleaf.analysis.core.escape import Reach, escape, forget_modes
 from torchleaf.analysis.core.facts import is_tensor, may_be_tensor, shadow
 from torchleaf.analysis.core.machine import EXIT, RESULT, Frame, Machine
@@ -182,7 +190,8 @@ def pass_over(function: Function, call: Call, reason: Reason) -> Value:
     if is_cut_short and m.reached:
         m.cover("cut short", function.node)
     reach = _reach_of(function) if is_cut_short else Reach.FOREIGN
-    return _as_tensors(m, function, unfollowed(function, call, reason, reach))
+    result = presume_call.run(function, call, partial(unfollowed, function, call, reason, reach))
+    return _as_tensors(m, function, result)
 
 
 @caller(Choice)
@@ -237,6 +246,8 @@ def invoke(
         if m.reached and frame.site.records is not False:
             m.cover("recorded", node)
     _bind_arguments(m, function, call)
+    if m.presumes and m.entered and frame.depth == 1 and call.more_keywords:
+        presume_caller.run(m)
     if outer.doubted:
         unsure = [
             value
@@ -321,6 +332,8 @@ def _bind_arguments(m: Machine, function: Function, call: Call) -> None:
         elif default is None or call.more_keywords or (call.more_args and by_position):
             value = m.unknown_for("argument", arg.arg)
             escape(m, call.others)
+            if m.presumes and m.entered and call.more_args and call.more_keywords:
+                presume_argument.run(m, value, arg)
         else:
             value = default
         if isinstance(value, (Unknown, Tensor)) and not value.name:

@@ -14,7 +14,7 @@ from functools import partial
 
 from torchleaf.analysis import limits
 from torchleaf.analysis.core.choices import Atom, Choice, Tree, leaves
-from torchleaf.analysis.core.dispatch import statement
+from torchleaf.analysis.core.dispatch import presume_loop, statement
 from torchleaf.analysis.core.machine import Machine
 from torchleaf.analysis.core.tensors import Tensor
 from torchleaf.analysis.core.values import (
@@ -209,6 +209,8 @@ def _for(m: Machine, node: ast.For | ast.AsyncFor) -> None:
     iterable = m.eval(node.iter)
     m.node = node.iter
     stream = m.iterate(iterable)
+    if m.presumes and isinstance(node, ast.For):
+        stream = presume_loop.run(m, node, iterable, stream)
     if stream.exact and not stream.samples:
         glance(m, node.body, lambda: body(m.unknown()))
     if not stream.endless and stream.samples > stream.sure + 1 and _may_leave(node):

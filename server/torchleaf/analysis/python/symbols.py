@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from torchleaf.analysis.core.calls import Call
 from torchleaf.analysis.core.choices import Choice, leaves
 from torchleaf.analysis.core.dispatch import (
@@ -17,10 +19,14 @@ from torchleaf.analysis.core.dispatch import (
     iterator,
     native,
     package_call,
+    presume_call,
+    presume_part,
     setter,
 )
-from torchleaf.analysis.core.escape import escape
+from torchleaf.analysis.core.escape import DEVICE, escape
+from torchleaf.analysis.core.facts import shadow
 from torchleaf.analysis.core.machine import Machine
+from torchleaf.analysis.core.tensors import Tensor
 from torchleaf.analysis.core.values import (
     CHILDREN,
     INSTANCE,
@@ -32,6 +38,7 @@ from torchleaf.analysis.core.values import (
     Kind,
     Slice,
     Stream,
+    Tuple,
     Unknown,
     Value,
 )
@@ -74,6 +81,8 @@ def _or_else(m: Machine, stored: Value, default: Value) -> Value:
 
 def member(m: Machine, symbol: Unknown, name: str, type_name: str | None) -> Value:
     """An attribute, typed by the installed class that it belongs to."""
+    if name not in symbol.derived and m.presumes:
+        presume_part.run(m, symbol, symbol.part(name), name)
     part = symbol.part(name)
     found = m.resolver.installed(f"{type_name}.{name}") if type_name else None
     if found is not None and found.kind == "instance":
@@ -92,7 +101,14 @@ def _set(m: Machine, symbol: Unknown, name: str, value: Value) -> None:
 
 @item_getter(Unknown)
 def _get_item(m: Machine, symbol: Unknown, index: Value) -> Value:
-    if symbol.shadow is not None and (found := duck_item.run(Call(m, [symbol, index]))) is not None:
+    if symbol.shadow is None and symbol.likely and isinstance(index, Tuple | Slice):
+        shadow(m, symbol)
+    is_holder = symbol.role in ("output", "batch") and not isinstance(index, Tuple | Slice | Tensor)
+    if (
+        symbol.shadow
+        and not is_holder
+        and (found := duck_item.run(Call(m, [symbol, index]))) is not None
+    ):
         return found
     if symbol.dotted is not None and root_of(symbol.dotted) == "typing":
         return symbol
@@ -106,12 +122,18 @@ def _get_item(m: Machine, symbol: Unknown, index: Value) -> Value:
         if isinstance(index, Const):
             item.name = f"{symbol.name}[{index.value!r}]"
             symbol.derived[key] = item
+        if m.presumes:
+            presume_part.run(m, symbol, item, index)
     return _or_else(m, m.read(symbol, key), item)
 
 
 @item_setter(Unknown)
 def _set_item(m: Machine, symbol: Unknown, index: Value, value: Value) -> None:
     symbol.overwrite()
+    if symbol.role == "batch":
+        symbol.role = None  # As in `batch[key] = batch[key].to(device)`.
+    elif symbol.likely and isinstance(index, Tuple | Slice):
+        shadow(m, symbol)
     if symbol.shadow is not None and duck_set_item.run(Call(m, [symbol, index, value])) is not None:
         return
     if isinstance(index, Const) and symbol.kind != "array":
@@ -136,7 +158,7 @@ def _call(callee: Unknown, call: Call) -> Value:
         call.name = callee.member
         if (result := handler(call.with_args([owner, *call.args]))) is not None:
             return result
-    if owner is not None and owner.shadow is not None:
+    if owner is not None and (owner.shadow or owner.likely) and owner.role != "module":
         call.name = callee.member
         if (result := duck_method.run(call.with_args([owner, *call.args]))) is not None:
             return result
@@ -144,6 +166,11 @@ def _call(callee: Unknown, call: Call) -> Value:
         return m.unknown("plain")
     if callee.kind is not None:
         return inert(call, callee.member, owner)
+    return presume_call.run(callee, call, partial(_call_unseen, callee, call))
+
+
+def _call_unseen(callee: Unknown, call: Call) -> Value:
+    m, owner = call.m, callee.owner
     result = unfollowed(owner or callee, call)
     if owner is not None and INSTANCE not in owner.slots:
         _forget_members(m, owner)
@@ -164,7 +191,7 @@ def _expected(call: Call) -> None:
 def _forget_members(m: Machine, symbol: Unknown) -> None:
     """A method may have changed its object."""
     for key, value in list(symbol.slots.items()):
-        if not hasattr(value, "index"):  # A device that was stored is trusted to stay.
+        if not hasattr(value, "index") and key != DEVICE:  # A device is trusted to stay.
             m.write(symbol, key, m.unknown())
 
 
@@ -182,7 +209,7 @@ def _call_by_name(callee: Unknown, dotted: str, call: Call) -> Value:
         owner = package_name(m, dotted.rpartition(".")[0] or dotted)
         return inert(call, call.short_name, owner if isinstance(owner, Unknown) else None)
     found = m.resolver.installed(dotted)
-    result = unfollowed(callee, call, "package")
+    result = presume_call.run(callee, call, partial(unfollowed, callee, call, "package"))
     assert isinstance(result, Unknown)
     return of_type(m, result, found.lineage) if found and found.kind != "instance" else result
 

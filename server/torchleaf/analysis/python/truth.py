@@ -47,7 +47,13 @@ def condition(symbol: Unknown, key: Hashable, text: str) -> Choice[bool]:
     found: Choice[bool] | None = symbol.derived.get(key)
     if found is None:
         name = symbol.name.lower()
-        both = symbol.free or "cuda" in name or "gpu" in name or key in _DEVICE_TESTS
+        both = (
+            symbol.free
+            or symbol.role == "setting"
+            or "cuda" in name
+            or "gpu" in name
+            or key in _DEVICE_TESTS
+        )
         atom = Atom(text if symbol.name else "", (True, False) if both else (), symbol)
         found = symbol.derived[key] = Choice(atom, True, False)
         if isinstance(key, tuple) and key[0] == "==" and isinstance(key[1], Const):

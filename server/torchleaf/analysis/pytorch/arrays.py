@@ -12,12 +12,13 @@ from torchleaf.analysis.core.events import Conversion, Converted
 from torchleaf.analysis.core.facts import common, facts_of, is_tensor, may_be_tensor
 from torchleaf.analysis.core.joins import kind_of
 from torchleaf.analysis.core.machine import Machine
-from torchleaf.analysis.core.tensors import Cut, Input
+from torchleaf.analysis.core.tensors import Input, Presumed
 from torchleaf.analysis.core.values import Const, Items, Kind, List, Memory, Tuple, Unknown, Value
 from torchleaf.analysis.python.packages import dotted_name
 from torchleaf.analysis.python.symbols import inert
 from torchleaf.analysis.python.truth import known_truth
 from torchleaf.analysis.pytorch.arguments import described, tensors_in
+from torchleaf.analysis.pytorch.flags import cut_from
 from torchleaf.operators import calls as operators
 from torchleaf.operators.dtypes import KIND
 from torchleaf.operators.outcome import Result
@@ -53,8 +54,10 @@ def _left_torch(m: Machine, source: Value, name: str, kind: Kind) -> Unknown:
     before = facts_of(m, source)
     facts, result = common(before), m.unknown(kind)
     result.cut = facts.cut
-    if facts.requires_grad or (facts.cut and facts.cut.reason == "detached"):
-        result.cut = Cut(m.step(name, "detach", (Input(before),)), "left torch")
+    if facts.requires_grad is not False or (facts.cut and facts.cut.reason == "detached"):
+        step = m.step(name, "detach", (Input(before),))
+        cut = cut_from(facts, step, "left torch")
+        result.cut = cut and cut._replace(step=step, reason="left torch")
     return result
 
 
@@ -66,9 +69,22 @@ def _item(call: Call) -> Value:
     return _left_torch(call.m, call.args[0], "item", kind)
 
 
+@duck("item")
+def _item_of_unknown(call: Call) -> Value | None:
+    source = call.args[0]
+    is_open = isinstance(source, Unknown) and source.kind is None and len(call.args) == 1
+    return _item(call) if is_open and "torch" in call.m.packages else None
+
+
 @native("Tensor.tolist")
 def _tolist(call: Call) -> Value:
     return _left_torch(call.m, call.args[0], "tolist", "plain")
+
+
+def _is_from_model(m: Machine, value: Value) -> bool:
+    """Whether it has been computed from a model's output by what only a tensor can do."""
+    tensor = value.shadow if isinstance(value, Unknown) and value.role != "output" else None
+    return tensor is not None and common(facts_of(m, tensor)).presumed is Presumed.MODEL
 
 
 def _convert(
@@ -78,7 +94,7 @@ def _convert(
     depth: int = 0,
     memory: Memory | None = None,
 ) -> None:
-    if may_be_tensor(value):
+    if may_be_tensor(value) or _is_from_model(m, value):
         state = combine(Conversion, [facts_of(m, value), m.modes], m.path)
         m.record(Converted(m.here, m.snapshot(state), argument, memory))
     elif isinstance(value, (List, Tuple)) and depth < limits.DEEPEST_ARGUMENT:
@@ -107,7 +123,7 @@ def _convert_arguments(
     node = call.m.node
     nodes = node.args if isinstance(node, ast.Call) and len(node.args) == len(call.args) else None
     for position, value in enumerate(call.args):
-        if tensors if may_be_tensor(value) else lists:
+        if tensors if may_be_tensor(value) or _is_from_model(call.m, value) else lists:
             _convert(call.m, value, nodes[position] if nodes else None, memory=memory)
 
 

@@ -19,8 +19,10 @@ from torchleaf.analysis.core.tensors import (
     Facts,
     Grad,
     Mark,
+    Presumed,
     Step,
     Tensor,
+    weakest,
 )
 from torchleaf.analysis.core.values import (
     MISSING,
@@ -49,6 +51,8 @@ class _Walk:
         self.steps: dict[Step, bool] = {}
         self.users: dict[Step | Tensor, list[Step]] = defaultdict(list)
         self.seen: dict[Visit, bool] = {}
+        self.presumed: dict[Step | None, Presumed | None] = {}
+        """What it rests on that the gradient comes to a step."""
 
     def run(self, roots: list[Tree[Facts]]) -> None:
         pending: list[tuple[Tree[Facts], bool, Step | None]] = [
@@ -75,6 +79,7 @@ class _Walk:
         if facts.cut is not None:
             event.cuts.append(facts.cut)
         if facts.requires_grad is False:
+            event.complete &= not facts.guess
             return None
         sure = sure and facts.requires_grad is True
         ends = facts.leaf and tensor is not None
@@ -92,9 +97,13 @@ class _Walk:
             if facts.leaf is not False:
                 event.leaves.append(facts)
         if step is None:
-            event.complete = False  # Even a leaf of unknown origin may be any other.
+            event.complete = event.seems_complete = (
+                False  # Even a leaf of unknown origin may be any other.
+            )
         if ends or step is None:
             return None
+        if not self.steps.get(step):
+            self.presumed[step] = weakest(self.presumed.get(user), step.presumed, facts.guess)
         self.steps[step] = (sure and facts.leaf is False) or self.steps.get(step, False)
         return step
 
@@ -117,15 +126,16 @@ class _Walk:
             if not sure or not edges:
                 continue
             if (freed := m.read(step, FREED)) is not MISSING:
-                event.freed.append(Stale(step, m.snapshot(freed)))
-            for tensor in [tensor for edge in edges for tensor in edge.saves]:
+                event.freed.append(Stale(step, m.snapshot(freed), None, self.presumed[step]))
+            for edge, tensor in [(one, saved) for one in edges for saved in one.saves]:
                 written = m.read(tensor.memory or tensor, WRITTEN)
                 later = any(
                     isinstance(option, Mark) and option.time > step.time
                     for option in leaves(written)
                 )
                 if later and not any(step.time in times for times in m.early):
-                    event.modified.append(Stale(step, m.snapshot(written), tensor))
+                    presumed = weakest(self.presumed[step], common(edge.facts).guess)
+                    event.modified.append(Stale(step, m.snapshot(written), tensor, presumed))
             if retains is False and any(edge.frees for edge in edges):
                 m.write(step, FREED, mark)
 
@@ -178,7 +188,7 @@ def _tensors(trees: list[Tree[Facts]]) -> list[Tensor]:
 @native("Tensor.backward", "torch.autograd.backward")
 def backward(call: Call) -> Value:
     m, loss = call.m, call.arg(0, "tensors")
-    use = NoneUse() if is_tensor(loss) else None
+    use = NoneUse() if is_tensor(loss) or common(facts_of(m, loss)).step else None
     walk = _start(call, loss, use)
     retains, creates = _graph_options(call, 2)
     if "retain_variables" in call.keywords:
@@ -202,7 +212,15 @@ def backward(call: Call) -> Value:
         walk.consume(retains)
         walk.fill(only, leaves_too=True, has_graph=creates)
     m.last_backward = m.record(walk.event)
-    return Absent(use) if use else m.unknown()
+    return Absent(use) if use and is_tensor(loss) else m.unknown()
+
+
+def presumed_backward(m: Machine, result: Value) -> Backward:
+    """The typical caller's. It is recorded for the rules, and changes nothing."""
+    walk = _start(Call(m), result, NoneUse())
+    walk.event.is_presumed = True
+    walk.consume(retains=True)
+    return m.record(walk.event)
 
 
 @native("torch.autograd.grad")

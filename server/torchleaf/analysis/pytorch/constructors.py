@@ -69,7 +69,7 @@ def parameter(call: Call) -> Value:
 @native("torch.nn.Buffer")
 def _buffer(call: Call) -> Value:
     m, data = call.m, call.arg(0, "data")
-    tensor = rewrapped(m, "Buffer", "factory", data, common(facts_of(m, data)).requires_grad)
+    tensor = rewrapped(m, "Buffer", "factory", data, common(facts_of(m, data)).shown.requires_grad)
     tensor.slots[BUFFER_MARK] = NONE
     return tensor
 

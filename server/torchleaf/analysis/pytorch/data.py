@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from typing import Literal
+
 from torchleaf.analysis import limits
 from torchleaf.analysis.core.calls import Call
 from torchleaf.analysis.core.dispatch import package_call
-from torchleaf.analysis.core.facts import is_tensor
+from torchleaf.analysis.core.facts import common, facts_of, is_tensor, presumed_device
 from torchleaf.analysis.core.joins import kind_of
 from torchleaf.analysis.core.machine import Machine
-from torchleaf.analysis.core.tensors import Device, Facts
+from torchleaf.analysis.core.tensors import CPU, Device, Facts, Presumed
 from torchleaf.analysis.core.values import (
     NONE,
     Const,
@@ -86,11 +88,23 @@ def _batches(call: Call, loader: Instance) -> Value:
             else m.apply(collate, m.new_list(Items.some([sample])))
         )
         if (device := loader.slots.get(SENT_TO)) is None:
-            return made
+            is_unseen = type(made) is Unknown and not made.role and collate == NONE
+            return unseen_batch(m) if is_unseen else made
         target = Destination(True, device if isinstance(device, Device) else None)
         return each_tensor(m, made, lambda tensor: move(m, tensor, target, "to"))
 
-    return Stream(batch, holds=(loader,))
+    return Stream(batch, sure=int(m.presumes), holds=(loader,))
+
+
+def unseen_batch(m: Machine, role: Literal["batch", "item"] = "batch") -> Unknown:
+    """Or one of its tensors. A whole batch may be an object that moves in place."""
+    batch = m.unknown()
+    if m.presumes:
+        is_on_cpu = role == "item" and m.common_modes.device == CPU
+        device = presumed_device(m, "on the cpu") if is_on_cpu else None
+        batch.role = role
+        batch.likely = Facts(None, True, False, device=device, presumed=Presumed.BATCH)
+    return batch
 
 
 def _sample(m: Machine, dataset: Value) -> Value:
@@ -113,7 +127,9 @@ def _collated(m: Machine, sample: Value, depth: int = 0) -> Value:
         return dict_of(m, entries(m, sample).each(entry))
     kind = kind_of(sample)
     if kind not in (*_NUMBER_DTYPES, "array"):
-        return m.unknown()
+        # What a dataset has moved itself is wherever it put it.
+        is_placed = common(facts_of(m, sample)).placed
+        return unseen_batch(m, "item") if depth and not is_placed else m.unknown()
     facts = Facts(device=m.common_modes.device, dtype=_NUMBER_DTYPES.get(kind or ""), placed=m.here)
     return new_leaf(m, m.step("DataLoader", "factory"), facts, False)
 

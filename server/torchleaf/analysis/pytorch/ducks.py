@@ -16,19 +16,16 @@ from torchleaf.analysis.core.dispatch import (
     duck_set_item,
     duck_store,
     native_property,
+    presume_move,
 )
 from torchleaf.analysis.core.events import OddAttribute
-from torchleaf.analysis.core.facts import shadow, vague_tensor
-from torchleaf.analysis.core.tensors import Facts
+from torchleaf.analysis.core.facts import shadow
 from torchleaf.analysis.core.values import (
     INSTANCE,
     NONE,
     Instance,
-    Items,
-    Tuple,
     Unknown,
     Value,
-    pair,
 )
 from torchleaf.analysis.pytorch.backward import backward
 from torchleaf.analysis.pytorch.moves import MOVES
@@ -68,6 +65,8 @@ def _tensor_method(call: Call) -> Value | None:
 
 @duck(*_ALSO_OTHERS)
 def _shared_method(call: Call) -> Value | None:
+    if (moved := presume_move.run(call)) is not None:
+        return moved
     result = _tensor_method(call)
     return result and tentative(Call(call.m, call.args[:1]), result)
 
@@ -77,22 +76,12 @@ def _other_method(call: Call) -> Value | None:
     method = tensor_method(call.name)
     if method is None or call.name in ("values", "indices", "type", "apply_", "size"):
         return None
+    if (symbol := _symbol(call)) is not None:
+        shadow(call.m, symbol)
     if method.run is not operate:
         return _tensor_method(call)
     call.name = method.name
     return operate_on_any(call)
-
-
-@duck("parameters", "named_parameters")
-def _parameters(call: Call) -> Value | None:
-    """Whatever has these in a torch program is a module."""
-    if _symbol(call) is None:
-        return None
-    m = call.m
-    parameter = vague_tensor(m, Facts(leaf=True, parameter=True))
-    return Tuple(
-        Items.some([parameter if call.name == "parameters" else pair(m.unknown("str"), parameter)])
-    )
 
 
 @duck("backward")
@@ -106,11 +95,14 @@ def _backward(call: Call) -> Value | None:
 @duck(".grad", ".data", ".device", ".dtype", ".requires_grad", ".is_leaf", ".T", ".shape")
 def _attribute(call: Call) -> Value | None:
     m, symbol, name = call.m, _symbol(call), call.name[1:]
-    if symbol is None or symbol.shadow is None:
+    if symbol is None or symbol.role == "module" or not (symbol.shadow or symbol.likely):
         return None
+    if symbol.shadow is None and name in ("data", "device", "dtype") and symbol.role != "parameter":
+        return None  # Much else has these.
+    tensor = shadow(m, symbol)
     if name == "T":
         return operate_on_any(Call(m, [symbol], name="Tensor.T"))
-    value = native_property[f"Tensor.{name}"](m, symbol.shadow)
+    value = native_property[f"Tensor.{name}"](m, tensor)
     return tentative(Call(m), value) if name == "data" else value
 
 
@@ -125,6 +117,9 @@ def _store(call: Call) -> Value | None:
     m, symbol, name = call.m, _symbol(call), call.name
     if symbol is None:
         return None
+    if name == "requires_grad" and symbol.role == "module":
+        m.record(OddAttribute(m.here, name, "module", stored=True, is_presumed=True))
+        return NONE
     if name == "grad":
         m.unseen_retain = m.tick()
     if name == "requires_grad" or (symbol.shadow is not None and name in ("grad", "data")):

@@ -58,7 +58,7 @@ def new_leaf(m: Machine, step: Step, base: Tree[Facts], flag: Tree[bool | None])
             flagged=place if requires_grad else None,
             inference=modes.inferring,
             gpu_only=False,
-            presumed=False,
+            presumed=None,
         )
 
     note_made(m, base)
@@ -82,7 +82,7 @@ def lost_link(m: Machine, step: Step) -> Cut | None:
     for edge in step.inputs:
         facts = common(edge.facts)
         if facts.requires_grad:
-            return Cut(step, "copied")
+            return Cut(step, "copied", None, facts.presumed)
         if facts.cut is not None:
             return facts.cut
     return None

@@ -30,6 +30,7 @@ from torchleaf.analysis.core.tensors import (
     Grad,
     Input,
     Modes,
+    Presumed,
     Step,
     Tensor,
 )
@@ -46,6 +47,7 @@ def set_flag(
     place = m.here
 
     def change(facts: Facts, on: bool | None) -> Facts:
+        facts = facts.shown  # Setting a flag is evidence against what was presumed of it.
         if facts.leaf is False or facts.requires_grad is on is not None:
             return facts
         # Only a leaf gets past these. `requires_grad_(True)` also lets a non-leaf through.
@@ -54,6 +56,8 @@ def set_flag(
 
     m.record(FlagSet(place, m.snapshot(facts_of(m, target)), agreed(leaves(flag)), how))
     before = facts_of(m, target)
+    if flag is not True and any(facts.is_foreign for facts in leaves(before)):
+        m.has_frozen = True
     update_each(m, target, change, flag)
     _share_flag(m, target, changed=facts_of(m, target) != before or None in leaves(flag))
     forgive_integer(m, target)
@@ -92,6 +96,13 @@ def _detached(m: Machine, source: Value, name: str) -> Tensor:
     )
 
 
+def cut_from(facts: Facts, step: Step, reason: Literal["detached", "left torch"]) -> Cut | None:
+    """Nobody cuts off a tensor that has no graph, so one of unknown state is presumed to."""
+    if facts.requires_grad is False:
+        return facts.cut
+    return Cut(step, reason, None, facts.presumed if facts.requires_grad else Presumed.CALL)
+
+
 def _cut_off(facts: Facts, step: Step) -> Facts:
     return facts._replace(
         leaf=True,
@@ -99,9 +110,9 @@ def _cut_off(facts: Facts, step: Step) -> Facts:
         retains=False,
         step=step,
         flagged=None,
-        cut=Cut(step, "detached") if facts.requires_grad else facts.cut,
+        cut=cut_from(facts, step, "detached"),
         gpu_only=False,
-        presumed=False,
+        presumed=None,
     )
 
 
@@ -187,7 +198,7 @@ def retain_grad(call: Call) -> Value:
         if tensor is not None:
             update(m, tensor, change)
             note_kept(m, tensor)
-        if tensor is None or common(facts_of(m, tensor)).step is None:
+        if tensor is None or common(facts_of(m, tensor)).is_foreign:
             m.unseen_retain = m.tick()
 
     m.split(call.args[0], handle)

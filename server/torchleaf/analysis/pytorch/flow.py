@@ -10,8 +10,11 @@ from torchleaf.analysis.core.choices import Choice, Tree, combine, leaves, size
 from torchleaf.analysis.core.facts import common
 from torchleaf.analysis.core.machine import Machine
 from torchleaf.analysis.core.places import Place
-from torchleaf.analysis.core.tensors import Cut, Facts, Input, Modes, Step
+from torchleaf.analysis.core.tensors import Cut, Facts, Input, Modes, Presumed, Step, weakest
 from torchleaf.operators.dtypes import is_differentiable
+
+_LEVELS = (None, *Presumed, None)
+_SURE = len(_LEVELS) - 1
 
 
 class Flow(NamedTuple):
@@ -23,7 +26,7 @@ class Flow(NamedTuple):
     cut: Cut | None
     switched: Place | None
     inference: Place | Literal["perhaps"] | None
-    presumed: bool
+    presumed: Presumed | None
 
 
 def manageable(trees: Sequence[Tree[Facts]]) -> Sequence[Tree[Facts]]:
@@ -38,18 +41,21 @@ def manageable(trees: Sequence[Tree[Facts]]) -> Sequence[Tree[Facts]]:
 def flow_of(m: Machine, inputs: Sequence[Input]) -> Tree[Flow]:
     def flow(modes: Modes, *each: Facts) -> Flow:
         wanted: bool | None = False
-        cut, presumed = None, True
+        cut, support, doubt = None, 0, None
         for edge, facts in zip(inputs, each, strict=True):
             if modes.transformed and facts.requires_grad and _is_older(facts, modes.transformed):
                 wanted = wanted or None
             # An inference tensor may have the flag, but alone it records nothing.
             elif facts.requires_grad and edge.sure and facts.inference is None:
-                wanted, presumed = True, presumed and facts.presumed
+                wanted, support = True, max(support, facts.presumed or _SURE)
             elif facts.requires_grad is False:
                 cut = cut or facts.cut
+                doubt = weakest(doubt, facts.presumed) if facts.presumed else doubt
             elif wanted is False:
                 wanted = None
-        presumed = bool(wanted) and (presumed or modes.presumed == "method")
+        # One input that requires grad is enough, so the best founded one counts.
+        most = Presumed.MODE if modes.presumed == "method" else _SURE
+        presumed = _LEVELS[min(support, most)] if wanted else doubt if wanted is False else None
         return Flow(wanted, modes.records, cut, modes.switched, modes.inferring, presumed)
 
     for edge in inputs:
@@ -80,9 +86,10 @@ def computed(base: Facts, step: Step, flow: Flow, differentiable: bool | None) -
     if requires_grad is False:
         cut = flow.cut
         if flow.wanted and differentiable is False:
-            cut = Cut(step, "not differentiable")
+            cut = Cut(step, "not differentiable", None, flow.presumed)
         elif flow.wanted:
-            cut = Cut(step, "not recording", flow.switched)
+            cut = Cut(step, "not recording", flow.switched, flow.presumed)
+    is_ruled_out = differentiable is False or flow.recording is False
     return Facts(
         tensor=base.tensor,
         leaf=None if requires_grad is None else not requires_grad,
@@ -98,5 +105,5 @@ def computed(base: Facts, step: Step, flow: Flow, differentiable: bool | None) -
         cut=cut,
         inference=flow.inference,
         gpu_only=base.gpu_only,
-        presumed=flow.presumed and requires_grad is True,
+        presumed=None if is_ruled_out or requires_grad is None else flow.presumed,
     )

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Literal, TypeAlias, TypeGuard
 
 from torchleaf.analysis import limits
 from torchleaf.analysis.core.calls import Call
 from torchleaf.analysis.core.choices import leaves
-from torchleaf.analysis.core.dispatch import module_built, native
+from torchleaf.analysis.core.dispatch import module_built, native, presume_call
 from torchleaf.analysis.core.escape import escape
 from torchleaf.analysis.core.events import LayerRebuilt, LayersHeld
 from torchleaf.analysis.core.facts import common, facts_of
@@ -23,6 +24,7 @@ from torchleaf.analysis.core.values import (
     List,
     Native,
     Tuple,
+    Unknown,
     Value,
 )
 from torchleaf.analysis.python.comparisons import is_none
@@ -114,12 +116,19 @@ def _register_backward_hook(call: Call, module: Instance) -> Value:
 def foreign_forward(call: Call) -> Value:
     """A `forward` that cannot be followed is trusted to leave its inputs' flags alone."""
     m, module = call.m, call.arg(0)
-    expose(call)
-    escape(m, [value for value in call.values()[1:] if isinstance(value, (Instance, List, Dict))])
+    result = presume_call.run(module, call.rest(), partial(_run_unseen, call))
+    assert isinstance(result, Unknown)
     lineage = module.cls.lineage if isinstance(module, Instance) else []
     name = next((cls.name for cls in lineage if cls.opaque and cls.name), None)
     found = m.resolver.installed(f"{name}.forward") if name else None
-    return of_type(m, m.unknown(), found.lineage if found else ())
+    return of_type(m, result, found.lineage if found else ())
+
+
+def _run_unseen(call: Call) -> Value:
+    expose(call)
+    held = (value for value in call.values()[1:] if isinstance(value, (Instance, List, Dict)))
+    escape(call.m, held)
+    return call.m.unknown()
 
 
 def _trainable(m: Machine, value: Instance | Tensor) -> list[Tensor]:

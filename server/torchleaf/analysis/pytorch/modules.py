@@ -10,6 +10,7 @@ from torchleaf.analysis.core.dispatch import module_built, module_store, native
 from torchleaf.analysis.core.escape import BUFFER, DEVICE, TRAINING, escape
 from torchleaf.analysis.core.events import ModuleStored, OddAttribute
 from torchleaf.analysis.core.facts import (
+    age_of,
     facts_of,
     may_be_tensor,
     update,
@@ -17,7 +18,7 @@ from torchleaf.analysis.core.facts import (
     vague_tensor,
 )
 from torchleaf.analysis.core.machine import Machine
-from torchleaf.analysis.core.tensors import GRAD, Device, Facts, Home, Modes, Tensor
+from torchleaf.analysis.core.tensors import GRAD, Device, Facts, Home, Modes, Presumed, Tensor
 from torchleaf.analysis.core.values import (
     CHILDREN,
     FALSE,
@@ -193,6 +194,17 @@ def _overriding(entries: list[Entry], method: str) -> list[Instance]:
     return [module for module in modules if any(method in cls.slots for cls in module.cls.lineage)]
 
 
+def unseen_parameter(m: Machine, model: Unknown) -> Tensor:
+    """Stands for any parameter of a module that cannot be seen."""
+    facts = Facts(leaf=True, parameter=True)
+    if m.presumes:
+        presumed = Presumed.CALL if m.has_frozen else Presumed.MODEL
+        facts = facts._replace(requires_grad=True, presumed=presumed)
+    tensor = vague_tensor(m, facts)
+    tensor.model, tensor.time = model, age_of(model)
+    return tensor
+
+
 def _listing(call: Call, entries: list[Entry], other: Value | None) -> Value:
     """`other` stands for the members that are not known, if there may be any."""
     m, is_named = call.m, call.short_name.startswith("named")
@@ -224,7 +236,7 @@ def _tensors(call: Call, module: Instance) -> Value:
         m.note("listed", entry.value)
     other = None
     if not found.complete or deep is None:
-        other = vague_tensor(m, Facts(leaf=True, parameter=True) if are_parameters else Facts())
+        other = unseen_parameter(m, module.unbound) if are_parameters else vague_tensor(m)
     return _listing(call, found.parameters if are_parameters else found.buffers, other)
 
 
@@ -277,7 +289,9 @@ def _set_training(call: Call, module: Instance) -> Value:
 @module_method("requires_grad_")
 def _requires_grad(call: Call, module: Instance) -> Value:
     flag = flag_of(call.m, call.given(1, "requires_grad"), default=True)
-    for entry in contents(call.m, module).parameters:
+    found = contents(call.m, module)
+    call.m.has_frozen |= flag is not True and not found.complete
+    for entry in found.parameters:
         set_flag(call.m, entry.value, flag, "method")
     return module
 

@@ -20,6 +20,7 @@ from torchleaf.analysis.core.tensors import (
     Facts,
     Input,
     Modes,
+    Presumed,
 )
 from torchleaf.analysis.core.values import NONE, Const, Unknown, Value
 from torchleaf.analysis.python.packages import dotted_name
@@ -38,7 +39,7 @@ from torchleaf.analysis.pytorch.factories import note_numbered
 from torchleaf.analysis.pytorch.flow import Flow, both, can_require_grad, computed, flow_of
 from torchleaf.analysis.pytorch.mac import note_placing
 from torchleaf.analysis.pytorch.operations import may_be_same
-from torchleaf.analysis.pytorch.placement import same_device
+from torchleaf.analysis.pytorch.placement import is_batch, same_device
 from torchleaf.operators.dtypes import NAMES
 
 CASTS = {
@@ -234,6 +235,10 @@ def move(m: Machine, source: Value, target: Tree[Destination], name: str) -> Val
         itself = facts._replace(tensor=tensor, device=device, dtype=dtype, placed=base.placed)
         if copy.leaf is False and facts.leaf is False and to.moves and not recast:
             copy = copy._replace(gpu_only=facts.gpu_only)
+        if is_batch(facts) and facts.requires_grad and device and not device.role:
+            # Whether this copies it rests on where a batch is presumed to come from.
+            itself, copy = (f._replace(presumed=Presumed.BATCH) for f in (itself, copy))
+            return _either(_stays(m, facts._replace(device=CPU), to, modes), itself, copy)
         return _either(_stays(m, facts, to, modes), itself, copy)
 
     tensor.slots[FACTS] = m.lift(make, *trees, flow_of(m, inputs))

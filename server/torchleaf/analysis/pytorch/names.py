@@ -6,11 +6,26 @@ import re
 
 from torchleaf.analysis.core.calls import Call
 from torchleaf.analysis.core.choices import leaves
-from torchleaf.analysis.core.dispatch import native, package_call, package_class, package_value
+from torchleaf.analysis.core.dispatch import (
+    native,
+    package_call,
+    package_class,
+    package_value,
+    presume_call,
+)
 from torchleaf.analysis.core.escape import Reach, escape, forget_modes
 from torchleaf.analysis.core.machine import Machine
 from torchleaf.analysis.core.tensors import Dtype, Tensor
-from torchleaf.analysis.core.values import MODULE, Class, Const, Instance, Native, Unknown, Value
+from torchleaf.analysis.core.values import (
+    MODULE,
+    NONE,
+    Class,
+    Const,
+    Instance,
+    Native,
+    Unknown,
+    Value,
+)
 from torchleaf.analysis.python.packages import known_class, package_name
 from torchleaf.analysis.python.symbols import inert
 from torchleaf.analysis.pytorch import containers, data, optimizers, parallel, scaling
@@ -149,4 +164,8 @@ def _call(call: Call) -> Value:
         forget_modes(m)
     if "backward" in name or "gradcheck" in name:
         m.unseen_backward = m.tick()
-    return call.arg(0, "module") if _RETURNS_MODULE.search(name) else m.unknown()
+    return (
+        call.arg(0, "module")
+        if _RETURNS_MODULE.search(name)
+        else presume_call.run(NONE, call, m.unknown)
+    )

@@ -2,17 +2,34 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 
 from torchleaf.analysis.core.calls import Call
 from torchleaf.analysis.core.choices import Tree, agreed, leaves
-from torchleaf.analysis.core.dispatch import operator_call
+from torchleaf.analysis.core.dispatch import operator_call, presume_call
 from torchleaf.analysis.core.events import InferenceSaved, OddAttribute
-from torchleaf.analysis.core.facts import as_tensor, common, facts_of, is_tensor, vague_tensor
+from torchleaf.analysis.core.facts import (
+    as_tensor,
+    common,
+    facts_of,
+    is_tensor,
+    shadow,
+)
 from torchleaf.analysis.core.joins import blur_facts, may_be_any, stand_in
 from torchleaf.analysis.core.machine import Machine
 from torchleaf.analysis.core.places import Place
-from torchleaf.analysis.core.tensors import FACTS, GRAD, UNKNOWN_GRAD, Facts, Input, Step, Tensor
+from torchleaf.analysis.core.tensors import (
+    FACTS,
+    GRAD,
+    NUMBER,
+    UNKNOWN_GRAD,
+    Facts,
+    Input,
+    Presumed,
+    Step,
+    Tensor,
+)
 from torchleaf.analysis.core.values import NONE, Items, Kind, Tuple, Unknown, Value
 from torchleaf.analysis.pytorch.arguments import described, expose, operands, tensors_in
 from torchleaf.analysis.pytorch.arrays import mix_with_array
@@ -23,6 +40,10 @@ from torchleaf.analysis.pytorch.placement import Placement, placement_of
 from torchleaf.operators import calls as operators
 from torchleaf.operators.outcome import RESULT, Group, Key, Outcome, Result, Vague
 
+_TAKES_NUMBERS = re.compile(
+    r"__(?!r?matmul)\w+|(add|sub|mul|div|pow|where|clamp\w*|clip|lerp|masked_fill|fill|eq|ne|[gl][te]"
+    r"|remainder|fmod|true_divide|floor_divide|m(in|ax)|full\w*|normal|tensor|xlogy|scatter)_?"
+)
 _KINDS: dict[Vague, Kind] = {Vague.BOOL: "bool", Vague.INT: "int", Vague.FLOAT: "float"}
 
 
@@ -71,7 +92,7 @@ def _unknown_result(call: Call) -> Value:
         edges = [facts for value in call.values()[1:] for facts in operands(call.m, value)]
         overwrite(call.m, call.args[0], name, tuple(Input(facts, sure=False) for facts in edges))
         return call.args[0]
-    return call.m.unknown()
+    return presume_call.run(NONE, call, call.m.unknown)
 
 
 def realise(
@@ -89,6 +110,7 @@ def realise(
     if outcome.returns_self:
         m.numbers_tested += len(call.values()) > 1  # With another setting it might not.
         return first
+    _note_tensors(call, [argument(source.key) for source in outcome.sources] or [first])
     main = m.blank_tensor()
     saved_result = as_tensor(first) if outcome.in_place else main
     inputs: list[Input] = []
@@ -101,9 +123,9 @@ def realise(
             if key == RESULT or not (outcome.in_place and value is first)
         ]
         kept = tuple(tensor for tensor in saves if tensor is not None)
-        inputs += [
-            Input(f, source.sure, kept, source.frees) for f in operands(m, argument(source.key))
-        ]
+        given = argument(source.key)
+        each = _as_number(call, given) or operands(m, given)
+        inputs += [Input(facts, source.sure, kept, source.frees) for facts in each]
     # A number from `.item()` carries no gradient, but a rule will want to know what it cut off.
     inputs += [Input(facts_of(m, value)) for value in call.args if _is_cut_number(value)]
     placed = [facts for key in outcome.same_device for facts in operands(m, argument(key))]
@@ -123,6 +145,25 @@ def realise(
     return results.build(outcome.returns, main)
 
 
+def _note_tensors(call: Call, values: list[Value]) -> None:
+    """An argument is seen to be a tensor when it is given where no number would do."""
+    if not _TAKES_NUMBERS.fullmatch(call.short_name):
+        for value in (item for given in values for item in _flat(given)):
+            if type(value) is Unknown and value.role == "argument" and value.kind is None:
+                shadow(call.m, value)
+
+
+def _as_number(call: Call, value: Value) -> list[Tree[Facts]]:
+    """An unknown factor that nothing uses as a tensor is presumed to be a number."""
+    is_bare = type(value) is Unknown and not (value.kind or value.shadow or value.likely)
+    if not (is_bare and call.m.presumes and _TAKES_NUMBERS.fullmatch(call.short_name)):
+        return []
+    if getattr(value, "role", None) == "setting":
+        return [NUMBER._replace(presumed=Presumed.BATCH)]
+    is_factor = call.short_name.endswith(("mul__", "truediv__"))
+    return [NUMBER._replace(presumed=Presumed.CALL)] if is_factor else []
+
+
 def _is_cut_number(value: Value) -> bool:
     return isinstance(value, Unknown) and value.cut is not None and value.kind in _KINDS.values()
 
@@ -133,7 +174,8 @@ def _flat(value: Value) -> tuple[Value, ...]:
 
 
 def _certain(value: Value) -> Tensor | None:
-    return value if isinstance(value, Tensor) else None
+    is_sure = isinstance(value, Tensor) or (isinstance(value, Unknown) and value.role != "result")
+    return as_tensor(value) if is_sure else None
 
 
 class _Results:
@@ -210,7 +252,7 @@ class _Results:
         if view is not False and flow.recording is not True and result.differentiable is not False:
             # A view made without recording is a leaf that copies the flag, yet gets no gradient.
             copied = both(self.flag_of_base(source), view and result.differentiable)
-            facts = facts._replace(requires_grad=copied)
+            facts = facts._replace(requires_grad=None if source.guess else copied)
         if view is not False:
             facts = facts._replace(inference=source.inference if view else None)
         if self.outcome.returns_self is False and self.outcome.in_place is False:
@@ -281,6 +323,6 @@ def operate_on_any(call: Call) -> Value:
     result = operate(call)
     if isinstance(result, Unknown) and result.kind is None and result.shadow is None:
         is_arithmetic = call.name.endswith("__") and is_tensor(call.args[0])
-        return vague_tensor(call.m) if is_arithmetic else result
-    has_flag = common(facts_of(call.m, call.args[0])).requires_grad
+        return shadow(call.m, result) if is_arithmetic else result
+    has_flag = common(facts_of(call.m, call.args[0])).shown.requires_grad
     return result if has_flag else tentative(call, result)

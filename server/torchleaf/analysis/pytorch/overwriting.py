@@ -128,6 +128,8 @@ def _after(facts: Facts, step: Step, flow: Flow) -> Facts:
     joins = both(both(flow.wanted, flow.recording), differentiable)
     if joins is False:
         lost = flow.cut if facts.requires_grad is False and facts.cut is None else None
+        if facts.requires_grad is False and flow.recording is not False and flow.presumed:
+            facts = facts._replace(presumed=flow.presumed)
         return facts._replace(cut=lost) if lost else facts
     joined = facts._replace(
         leaf=False,
@@ -135,6 +137,6 @@ def _after(facts: Facts, step: Step, flow: Flow) -> Facts:
         step=step,
         cut=None,
         gpu_only=facts.gpu_only and facts.leaf is False,
-        presumed=facts.presumed if facts.leaf is False else flow.presumed,
+        presumed=facts.presumed if facts.leaf is False and not facts.guess else flow.presumed,
     )
     return joined if joins else blur_facts([facts._replace(step=step), joined])

@@ -76,13 +76,18 @@ def _is_sized(facts: Facts) -> bool:
     )
 
 
+def _weight(facts: Facts) -> tuple[bool, ...]:
+    device = facts.device
+    return device != CPU, bool(device and device.kind), not is_batch(facts), bool(facts.placed)
+
+
 def _place(each: Sequence[Facts], cpu_scalars: bool) -> Placement:
     if len(each) == 1:
         return Placement(each[0].device, each[0].placed)
     binding = [facts for facts in each if _binds(facts, cpu_scalars)]
     if binding:
         # Where they differ the operation raises; going on with the GPU avoids a second alarm.
-        best = max(binding, key=lambda f: (f.device != CPU, bool(f.device and f.device.kind)))
+        best = max(binding, key=_weight)
         return Placement(best.device, best.placed)
     tensors = [facts for facts in each if facts._replace(cut=None) != NUMBER]
     others = [facts for facts in tensors if (facts.device, facts.rank) != (CPU, 0)] or tensors
@@ -91,11 +96,17 @@ def _place(each: Sequence[Facts], cpu_scalars: bool) -> Placement:
     return Placement(None, None)
 
 
+def is_batch(facts: Facts) -> bool:
+    return facts.device is not None and facts.device.role == "on the cpu"
+
+
 def _clash(each: Sequence[Facts], cpu_scalars: bool) -> Tree[Operands | None]:
     binding = [facts for facts in each if _binds(facts, cpu_scalars) or _is_sized(facts)]
-    binding.sort(key=lambda facts: facts.device != CPU)
+    binding.sort(key=lambda facts: (facts.device != CPU, not is_batch(facts)))
     for other in binding[1:]:
-        same = same_device(binding[0].device, other.device)
+        # Two presumptions never conflict: a batch clashes only with a move that the code shows.
+        as_cpu = is_batch(binding[0]) and other.placed and other.device and not other.device.role
+        same = same_device(CPU if as_cpu else binding[0].device, other.device)
         if same is False:
             return Operands(binding[0], other)
         if isinstance(same, Choice):

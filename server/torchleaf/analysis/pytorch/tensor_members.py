@@ -136,12 +136,8 @@ def _fact(name: str, read: Callable[[Facts], Any]) -> None:
         return as_value(m, answer, assumed=name.startswith("is_c"))
 
 
-def _unless_presumed(facts: Facts, answer: bool | None) -> bool | None:
-    return None if facts.presumed else answer
-
-
-_fact("requires_grad", lambda facts: _unless_presumed(facts, facts.requires_grad))
-_fact("is_leaf", lambda facts: _unless_presumed(facts, facts.leaf))
+_fact("requires_grad", lambda facts: None if facts.presumed else facts.requires_grad)
+_fact("is_leaf", lambda facts: facts.leaf if facts.is_leaf_sure else None)
 _fact("retains_grad", lambda facts: facts.retains)
 _fact("is_cuda", lambda facts: is_on(facts.device, "cuda"))
 _fact("is_cpu", lambda facts: is_on(facts.device, "cpu"))
@@ -150,7 +146,7 @@ _fact("is_cpu", lambda facts: is_on(facts.device, "cpu"))
 @native_property("Tensor.grad_fn")
 def _grad_fn(m: Machine, tensor: Value) -> Value:
     def value(facts: Facts) -> Value:
-        if facts.leaf is None or facts.presumed:
+        if facts.leaf is None or not facts.is_leaf_sure:
             return m.unknown("plain")
         return NONE if facts.leaf else m.unknown("str")
 

@@ -10,7 +10,7 @@ from functools import cached_property
 from importlib import import_module
 from pkgutil import iter_modules
 
-from torchleaf.analysis import frameworks, limits, python, pytorch
+from torchleaf.analysis import frameworks, limits, presume, python, pytorch
 from torchleaf.analysis.core.calls import Call
 from torchleaf.analysis.core.entries import Entry
 from torchleaf.analysis.core.escape import Reach, escape
@@ -31,7 +31,7 @@ from torchleaf.analysis.schedule.states import allow_for_any_time
 from torchleaf.analysis.schedule.units import Unit, as_method, callable_of, callers_first, name_of
 from torchleaf.source.text import Source
 
-for _package in (python, pytorch, frameworks):
+for _package in (python, pytorch, presume, frameworks):
     for _module in iter_modules(_package.__path__):
         import_module(f"{_package.__name__}.{_module.name}")  # Each files its handlers.
 

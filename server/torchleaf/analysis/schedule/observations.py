@@ -10,11 +10,11 @@ from torchleaf.analysis import limits
 from torchleaf.analysis.core.choices import Choice, Tree, combine, leaves
 from torchleaf.analysis.core.entries import Entry
 from torchleaf.analysis.core.events import GradState
-from torchleaf.analysis.core.facts import may_be_tensor
+from torchleaf.analysis.core.facts import as_tensor, may_be_tensor
 from torchleaf.analysis.core.machine import Machine
 from torchleaf.analysis.core.places import Node, Place, Site
 from torchleaf.analysis.core.snapshots import Snapshot
-from torchleaf.analysis.core.tensors import UNKNOWN_FACTS, UNKNOWN_GRAD, Tensor
+from torchleaf.analysis.core.tensors import FACTS, UNKNOWN_FACTS, UNKNOWN_GRAD, Tensor
 from torchleaf.analysis.core.unknowns import Why
 from torchleaf.analysis.core.values import Unknown, Value
 from torchleaf.analysis.pytorch.gradients import grad_state
@@ -49,6 +49,8 @@ class Observations:
         self._m = m
         self.records: dict[Node, list[Record]] = {}
         self._tensors: set[Node] = set()
+        self._perhaps: dict[Node, set[Unknown]] = {}
+        """Unknown values, which count as tensors if the program goes on to use them as such."""
         self._origins: dict[Value, Place] = {}
         """Where each unknown value that does not say why was first seen."""
         self._unknowns: dict[ast.AST, dict[Site, Value]] = {}
@@ -61,14 +63,17 @@ class Observations:
         if may_be_tensor(value):
             self._tensors.add(node)
             kept = self._snapshot(value)
-        elif type(value) is Unknown and value.shadow is not None:
+        elif type(value) is Unknown and (value.shadow or value.likely) and not value.kind:
             kept = self._snapshot(value)
+            self._perhaps.setdefault(node, set()).add(value)
         elif type(value) is Unknown:
             kept = _ANYTHING if _is_open(value) else None
             if kept and value.why is None and value not in self._origins:
                 self._origins[value] = Place(node, m.frame.site)
         elif type(value) is Choice and any(map(_is_open, value.leaves)):
-            kept = _ANYTHING
+            symbols = {one for one in value.leaves if _is_open(one) and (one.shadow or one.likely)}
+            kept = self._snapshot(value) if symbols else _ANYTHING
+            self._perhaps.setdefault(node, set()).update(symbols)
         site, records = m.frame.site, self.records.setdefault(node, [])
         remoteness = (not m.reached) + 2 * (m.entry.kind == "leftover")
         last = records[-1] if records else None
@@ -84,6 +89,9 @@ class Observations:
         return m.snapshot(state) if isinstance(state, Choice) else state
 
     def _state(self, value: Value) -> Tree[GradState | None]:
+        # Only the program's own use may give it a shadow, or hover would change the findings.
+        if type(value) is Unknown and value.kind is None and value.shadow is None:
+            return GradState(value.likely or UNKNOWN_FACTS, UNKNOWN_GRAD)
         if type(value) is Tensor or (type(value) is Unknown and value.kind is None):
             return grad_state(self._m, value)
         return None
@@ -105,8 +113,9 @@ class Observations:
                 if why := getattr(option, "why", None):
                     found: Why = why
                     return found
-                made = option.place if type(option) is Tensor else None
-                made = self._origins.get(option) if type(option) is Unknown else made
+                tensor = as_tensor(option)
+                made = self._origins.get(option) if type(option) is Unknown else None
+                made = made or (tensor.place if tensor else None)
                 if made := made and made.seen_from(self._m.source):
                     last, more = made, self._unknowns_in(made)
                     pending += [other for other in more if other not in pending]
@@ -125,11 +134,17 @@ class Observations:
                 yield value
 
     def is_tensor(self, node: Node) -> bool:
-        """Whether it is known to be a tensor in some context."""
-        return node in self._tensors
+        """Whether it is known or presumed to be a tensor in some context."""
+        return node in self._tensors or any(map(_seems_tensor, self._perhaps.get(node, ())))
 
     def tensors(self) -> Iterator[Node]:
-        return iter(self._tensors)
+        return filter(self.is_tensor, self._tensors | self._perhaps.keys())
+
+
+def _seems_tensor(symbol: Unknown) -> bool:
+    if symbol.shadow is None or symbol.role == "module":
+        return symbol.role == "output"
+    return any(facts.requires_grad is not None for facts in leaves(symbol.shadow.slots[FACTS]))
 
 
 def _is_open(value: Value) -> bool:
@@ -138,4 +153,4 @@ def _is_open(value: Value) -> bool:
 
 
 def _is_vague(state: GradState | None) -> bool:
-    return state is not None and state.facts.requires_grad is None
+    return state is not None and state.facts.shown.requires_grad is None

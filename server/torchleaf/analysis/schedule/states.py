@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import re
 from collections.abc import Sequence
 
 from torchleaf.analysis.core.choices import leaves
@@ -12,13 +11,12 @@ from torchleaf.analysis.core.machine import Frame, Machine
 from torchleaf.analysis.core.places import Site
 from torchleaf.analysis.core.tensors import Modes
 from torchleaf.analysis.core.values import Class, Dict, Function, List, Module, Native, Scope
+from torchleaf.analysis.presume.names import ABOUT_DEVICES
 from torchleaf.analysis.python.imports import Imported
 from torchleaf.analysis.results import Surroundings
 from torchleaf.source.effects import effects_of
 from torchleaf.source.index import imports_of, index_of, local_names
 from torchleaf.source.syntax import FUNCTIONS, bound_names
-
-_ABOUT_DEVICES = re.compile("cuda|gpu|device|mps|cpu", re.IGNORECASE)
 
 
 def allow_for_any_time(m: Machine) -> None:
@@ -87,7 +85,7 @@ def start_blank(m: Machine, block: Sequence[ast.stmt], before: ast.stmt | None) 
         getattr(node, "test", None) or getattr(node, "subject", None) for node in (before, *around)
     ]
     words = (word for test in tests if test for word in effects_of(test).words)
-    m.entry.is_guarded = any(map(_ABOUT_DEVICES.search, words))
+    m.entry.is_guarded = any(map(ABOUT_DEVICES.search, words))
 
 
 def _is_code(m: Machine, name: str) -> bool:

@@ -6,10 +6,11 @@ from collections.abc import Iterator
 
 from torchleaf.analysis.core.events import Assigned, Backward, TupleAssigned
 from torchleaf.analysis.core.places import Place
-from torchleaf.analysis.core.tensors import Facts, Mark
+from torchleaf.analysis.core.tensors import Facts, Mark, Presumed
 from torchleaf.rules.base.chains import upstream
 from torchleaf.rules.base.cures import Cure, Detach, DetachAfter, RetainGraph
 from torchleaf.rules.base.finding import Label, Mistake
+from torchleaf.rules.base.presuming import is_founded, presumption
 from torchleaf.rules.base.rule import Evidence, Rule, certainty
 from torchleaf.rules.base.wording import condition_note, named
 
@@ -57,9 +58,10 @@ one network judges a tensor twice, as in a GAN, the first call is given it detac
 
 def check(evidence: Evidence) -> Iterator[Mistake]:
     for event in evidence.of(Backward):
-        hits = (stale.mark.find(lambda mark: isinstance(mark, Mark)) for stale in event.freed)
-        hit = next(filter(None, hits), None)
-        if hit is None or not isinstance(first := hit.value, Mark):
+        founded = (one for one in event.freed if is_founded(one.presumed, Presumed.ARGUMENT))
+        hits = ((one, one.mark.find(lambda mark: isinstance(mark, Mark))) for one in founded)
+        stale, hit = next((pair for pair in hits if pair[1]), (None, None))
+        if event.is_presumed or not (stale and hit and isinstance(first := hit.value, Mark)):
             continue
         backwards = evidence.so_far(Backward)
         at = bisect_left(backwards, first.time, key=lambda backward: backward.time)
@@ -89,6 +91,7 @@ def check(evidence: Evidence) -> Iterator[Mistake]:
             cures=_detach_state(evidence, event, shared)
             if repeats
             else _share(earlier, event, shared),
+            presumes=presumption(stale.presumed),
             cause=event.freed[0].step.place,
         )
 

@@ -56,7 +56,7 @@ is unsafe: optimizers then step on zeros.
 
 
 def _is_none(state: GradState) -> bool:
-    return state.grad.is_none and (state.facts.leaf is True or state.facts.retains is True)
+    return state.grad.is_none and (state.facts.shown.leaf is True or state.facts.retains is True)
 
 
 def check(evidence: Evidence) -> Iterator[Mistake]:
@@ -139,7 +139,9 @@ def _shared_cause(event: GradRead, cause: Label, is_cut: bool) -> Place | None:
     for facts, _ in event.state.values():
         if facts.cut is not None and facts.requires_grad is False:
             return facts.cut.step.place
-    loss = backward.loss.find(lambda facts: facts.requires_grad is False) if backward else None
+    loss = (
+        backward.loss.find(lambda facts: facts.shown.requires_grad is False) if backward else None
+    )
     if backward and loss:
         return loss.value.cut.step.place if loss.value.cut else backward.place
     return cause.place if is_cut else None

@@ -13,12 +13,13 @@ from torchleaf.analysis.core.events import (
 )
 from torchleaf.analysis.core.facts import common
 from torchleaf.analysis.core.places import Place
-from torchleaf.analysis.core.tensors import Cut
+from torchleaf.analysis.core.tensors import Cut, Facts, Presumed
 from torchleaf.analysis.results import Severity
 from torchleaf.rules.base.cures import Cure, KeepGraph, Stack, UseNoGrad
 from torchleaf.rules.base.cuts import blocking, cut_terms
 from torchleaf.rules.base.finding import Label, Mistake
 from torchleaf.rules.base.notes import notes as notes_on
+from torchleaf.rules.base.presuming import is_founded, presumption
 from torchleaf.rules.base.rule import Evidence, Rule, certainty
 from torchleaf.rules.base.spelling import misspelt_flag
 from torchleaf.rules.base.wording import condition_note, how_cut, named, owner_of, quoted
@@ -69,6 +70,9 @@ def check(evidence: Evidence) -> Iterator[Mistake]:
         if backward.gives_zeros:
             yield from _zero_derivative(backward)
             continue
+        if backward.is_presumed:
+            yield from _untrainable(backward)
+            continue
         yield from _whole_loss(evidence, backward)
         yield from _unreachable_inputs(evidence, backward)
         if backward.result is not None:
@@ -96,6 +100,7 @@ def _at_cut(
     symptom: str,
     severity: Severity = "warning",
     notes: list[str] | None = None,
+    presumed: Presumed | None = None,
 ) -> Mistake:
     place = cut.step.place
     return Mistake(
@@ -109,6 +114,7 @@ def _at_cut(
         raises="RuntimeError" if notes is not None else None,
         notes=notes or [],
         cures=_mends(cut),
+        presumes=presumption(presumed),
         cause=place,
     )
 
@@ -147,8 +153,36 @@ def _is_list(place: Place, node: ast.expr) -> bool:
     )
 
 
+def _is_cut_off(facts: Facts) -> bool:
+    """A tensor that is only presumed to have no graph counts if one is seen to be cut."""
+    if facts.requires_grad is not False or facts.tensor is None:
+        return False
+    is_cut = facts.cut is not None and is_founded(facts.cut.presumed, Presumed.ARGUMENT)
+    return not facts.guess or (is_cut and facts.guess >= Presumed.BATCH)
+
+
+def _untrainable(event: Backward) -> Iterator[Mistake]:
+    """For what a loss function returns, with no backward in sight."""
+    site, losses = event.place.site, event.loss.values()
+    if len(losses) != 1 or not event.is_loss:
+        return
+    loss, trained = losses[0], Presumed.ARGUMENT
+    for cut in cut_terms(loss):
+        harm = "this term of the loss trains nothing"
+        yield _at_cut(event, cut, harm, "it adds no gradient here", presumed=trained)
+    is_rewrapped = loss.leaf and loss.requires_grad and loss.flagged
+    if loss.cut and (is_rewrapped or _is_cut_off(loss)) and event.is_only_result:
+        # A function that is detached or turned off as a whole is there to report a number.
+        is_meant = (
+            loss.cut.reason in ("detached", "not recording", "left torch") and not is_rewrapped
+        )
+        if not is_meant and loss.cut.step.place.seen_from(site.source):
+            harm = "this loss trains nothing"
+            yield _at_cut(event, loss.cut, harm, "no gradient flows back", presumed=trained)
+
+
 def _whole_loss(evidence: Evidence, event: Backward) -> Iterator[Mistake]:
-    hit = event.loss.find(lambda facts: facts.requires_grad is False and facts.tensor)
+    hit = event.loss.find(_is_cut_off)
     if hit is None:
         return
     facts, severity = hit.value, certainty(event, hit.conditions)
@@ -156,7 +190,13 @@ def _whole_loss(evidence: Evidence, event: Backward) -> Iterator[Mistake]:
     if facts.cut is not None:
         harm = f"{loss} does not require grad and backward will raise"
         yield _at_cut(
-            event, facts.cut, harm, "RuntimeError here", severity, condition_note(hit.conditions)
+            event,
+            facts.cut,
+            harm,
+            "RuntimeError here",
+            severity,
+            condition_note(hit.conditions),
+            facts.guess and (facts.cut.presumed or facts.guess),
         )
     else:
         yield Mistake(
@@ -172,12 +212,12 @@ def _whole_loss(evidence: Evidence, event: Backward) -> Iterator[Mistake]:
 
 def _unreachable_inputs(evidence: Evidence, event: Backward) -> Iterator[Mistake]:
     """The inputs of `autograd.grad`."""
-    if event.loss.find(lambda facts: facts.requires_grad is False):
+    if event.loss.find(_is_cut_off):
         return
     frozen = [
         hit.value
         for snapshot in event.wanted
-        if (hit := snapshot.find(lambda f: f.requires_grad is False and f.tensor))
+        if (hit := snapshot.find(lambda f: f.shown.requires_grad is False and f.tensor))
     ]
     for facts in (frozen or event.unused)[:1]:
         why = "does not require grad" if frozen else "was not used to compute the output"
@@ -214,19 +254,25 @@ def _silent(evidence: Evidence, event: Backward) -> Iterator[Mistake]:
     losses = event.loss.values()
     for cut in cut_terms(losses[0]) if len(losses) == 1 else ():
         yield _at_cut(
-            event, cut, "this term of the loss trains nothing", "it adds no gradient here"
+            event,
+            cut,
+            "this term of the loss trains nothing",
+            "it adds no gradient here",
+            presumed=cut.presumed,
         )
-    wrapped = [
-        facts.cut
-        for facts in event.leaves
-        if facts.cut and facts.leaf and (facts.rank == 0 or facts in losses)
-    ]
-    if wrapped and len(wrapped) == len(event.leaves) and event.complete:
+    wrapped = [facts.cut for facts in event.leaves if facts.cut and _is_wrapped(facts, losses)]
+    if wrapped and len(wrapped) == len(event.leaves) and event.seems_complete:
         mistake = _at_cut(
             event, wrapped[0], "backward will train nothing", "this reaches only a copy of the loss"
         )
         tensors = [facts.tensor for facts in event.leaves]
         yield replace(mistake, unless=notes_on("grad read, optimised", tensors))
+
+
+def _is_wrapped(leaf: Facts, losses: list[Facts]) -> bool:
+    """Whether a leaf is a copy of a loss, and no input whose gradient is wanted."""
+    is_number = leaf.cut is not None and leaf.cut.step.name == "item"
+    return bool(leaf.leaf and leaf.flagged and (leaf.rank == 0 or is_number or leaf in losses))
 
 
 def _starved(evidence: Evidence) -> Iterator[Mistake]:

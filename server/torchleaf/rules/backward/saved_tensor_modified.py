@@ -4,9 +4,10 @@ from collections.abc import Iterator
 from functools import partial
 
 from torchleaf.analysis.core.events import Backward
-from torchleaf.analysis.core.tensors import Facts, Mark, Step
+from torchleaf.analysis.core.tensors import Facts, Mark, Presumed, Step
 from torchleaf.rules.base.cures import OutOfPlace
 from torchleaf.rules.base.finding import Label, Mistake
+from torchleaf.rules.base.presuming import is_founded, presumption
 from torchleaf.rules.base.rule import Evidence, Rule, certainty
 from torchleaf.rules.base.wording import condition_note, named, operation
 
@@ -57,19 +58,23 @@ def check(evidence: Evidence) -> Iterator[Mistake]:
         freed = {
             stale.step for stale in event.freed if stale.mark.find(partial(_is_after, stale.step))
         }
-        for step, marks, tensor in event.modified:
+        for step, marks, tensor, presumed in event.modified:
             hit = None if step in freed else marks.find(partial(_is_after, step))
             if hit is None or not isinstance(write := hit.value, Mark):
                 continue
+            if not is_founded(presumed, Presumed.ARGUMENT):
+                continue
+            symptom = "backward from this would raise" if event.is_presumed else "RuntimeError here"
             name = named(Facts(tensor=tensor), "a tensor")
             yield Mistake(
                 event,
                 f"this changes {name} in place, but {operation(step)} needs it for backward",
                 Label(write.place, "changed here"),
-                [Label(step.place, "saved here"), Label(event.place, "RuntimeError here")],
+                [Label(step.place, "saved here"), Label(event.place, symptom)],
                 certainty(event, hit.conditions),
                 raises="RuntimeError",
                 notes=condition_note(hit.conditions),
+                presumes=presumption(Presumed.ARGUMENT if event.is_presumed else presumed),
                 cures=[OutOfPlace(write.place)],
             )
 

@@ -7,7 +7,9 @@ from typing import NamedTuple
 from torchleaf.analysis.core.choices import leaves
 from torchleaf.analysis.core.events import Assigned
 from torchleaf.analysis.core.places import Place
-from torchleaf.analysis.core.tensors import Facts, Input, Step
+from torchleaf.analysis.core.tensors import Facts, Input, Presumed, Step
+from torchleaf.analysis.pytorch.placement import is_batch
+from torchleaf.rules.base.presuming import is_founded
 
 _SCALINGS = frozenset(
     "mul rmul div truediv divide multiply add radd sub rsub neg clone repeat contiguous".split()
@@ -56,8 +58,9 @@ def chain_to(facts: Facts) -> Chain | None:
     while facts.leaf is False and facts.step is not None and len(links) < _LONGEST:
         step = facts.step
         inputs = sources(step)
-        sure = [facts for facts in inputs if facts.requires_grad]
+        sure = [f for f in inputs if f.requires_grad and is_founded(f.presumed, Presumed.BATCH)]
         is_simple = step.kind in ("move", "cast", "view") or step.name in _SCALINGS
+        is_simple = is_simple and not step.presumed
         # An operand that is not known may be a plain factor, such as `std`.
         if (
             not is_simple
@@ -67,7 +70,12 @@ def chain_to(facts: Facts) -> Chain | None:
             return None
         links.insert(0, facts)
         facts = sure[0]
-    is_leaf = facts.leaf and facts.requires_grad and facts.flagged is not None
+    # A batch that is given the flag is presumed to have been a leaf.
+    is_leaf = (
+        (facts.leaf or (facts.leaf is None and is_batch(facts)))
+        and facts.requires_grad
+        and facts.flagged is not None
+    )
     return Chain(facts, tuple(links)) if links and is_leaf else None
 
 

@@ -7,8 +7,9 @@ from collections.abc import Collection
 
 from torchleaf.analysis.core.choices import leaves
 from torchleaf.analysis.core.events import Backward
-from torchleaf.analysis.core.tensors import Cut, Facts, Tensor
+from torchleaf.analysis.core.tensors import Cut, Facts, Presumed, Tensor
 from torchleaf.rules.base.chains import upstream
+from torchleaf.rules.base.presuming import is_founded
 
 
 def behind(cut: Cut) -> list[Facts]:
@@ -34,7 +35,7 @@ def cut_terms(loss: Facts) -> list[Cut]:
     spine, seen = [loss], set()
     for facts in spine:
         step = facts.step
-        if step is None or step in seen or facts.rank != 0 or facts.leaf is not False:
+        if step is None or step in seen or facts.rank or facts.leaf is not False:
             continue
         seen.add(step)
         inputs = [edge.facts for edge in step.inputs if isinstance(edge.facts, Facts)]
@@ -52,7 +53,9 @@ def cut_terms(loss: Facts) -> list[Cut]:
 
 
 def _is_lost_term(term: Facts, cut: Cut, others: list[Facts]) -> bool:
-    if term.requires_grad is not False or term.rank != 0:
+    if term.requires_grad is not False or term.rank:
+        return False
+    if not is_founded(cut.presumed, Presumed.ARGUMENT) or term.presumed is Presumed.CALL:
         return False
     # `loss - loss.item()` and its kin shift the value on purpose.
     shifts = any(facts.tensor is other.tensor for facts in behind(cut) for other in others)

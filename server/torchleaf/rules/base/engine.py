@@ -39,7 +39,9 @@ def judge(
         is_guarded = entry.is_guarded and mistake.severity != "error" and rule.rank >= 0
         if not (is_expected or is_guarded or mistake.event.doubted):
             if mistake.severity == "error" and (
-                entry.kind == "leftover" or _spares_a_caller(entry, mistake, failing)
+                entry.kind == "leftover"
+                or mistake.presumes
+                or _spares_a_caller(entry, mistake, failing)
             ):
                 mistake = replace(mistake, severity="warning")
             yield _candidate(evidence.source, rule, mistake), tuple(mistake.cures)
@@ -117,7 +119,7 @@ def _candidate(source: Source, rule: Rule, mistake: Mistake) -> Candidate:
     finding = Finding(
         rule.name,
         mistake.severity,
-        mistake.message,
+        mistake.message + (f" (presuming that {mistake.presumes})" if mistake.presumes else ""),
         at.span,
         label,
         tuple(Related(place.span, message) for place, message in labels),
@@ -132,4 +134,5 @@ def _candidate(source: Source, rule: Rule, mistake: Mistake) -> Candidate:
         through.span if through else None,
         tuple(mistake.unless),
         tuple(map(tuple, mistake.needs)),
+        bool(mistake.presumes),
     )

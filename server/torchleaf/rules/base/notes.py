@@ -21,8 +21,10 @@ OPEN_OPTIMIZER = Note("an optimizer holds more than is known", ())
 
 
 DEFAULT_DEVICE = Note("a script that imports this file sets the default device", ())
+NO_GPU = Note("the project never mentions a GPU", ())
+ONLY_ON_CPU = "the scripts that use the code at this place never mention a GPU"
 TRAINED_BY_NAME = "another file takes the parameters of "
-"""With an attribute's name after it. This and the last are settled by looking at other files."""
+"""With an attribute's name after it. These four are settled by looking at other files."""
 
 
 def trail(place: Place | None, until: Site | None = None) -> tuple[Span, ...]:
@@ -48,7 +50,8 @@ def notes_of(entry: Entry, evidence: Evidence) -> dict[Note, Span | None]:
     built, steps = evidence.of(OptimizerBuilt), evidence.of(OptimizerStepped)
     held = [layer for event in evidence.of(LayersHeld, unreached_too=True) for layer in event.held]
     given = [facts for event in built for tensor in event.tensors for facts in tensor.values()]
-    reached = {facts.tensor for event in evidence.of(Backward) for facts in event.leaves}
+    passes = [event for event in evidence.of(Backward) if not event.is_presumed]
+    reached = {facts.tensor for event in passes for facts in event.leaves}
     found: dict[Note, Span | None] = dict.fromkeys(
         notes("optimised", {facts.tensor for facts in given})
         + notes("in a loss", reached)

@@ -137,6 +137,8 @@ def how_cut(cut: Cut) -> str:
 
 
 def device_name(device: Device | None) -> str:
+    if device is not None and device.role:
+        return "the CPU" if device.role == "on the cpu" else "a GPU"
     if device is not None and device.symbol is not None:
         return code(device.symbol.name) if device.symbol.name else "another device"
     if device is None or device.kind is None:

@@ -1,15 +1,23 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from torchleaf.analysis.core.choices import leaves
 from torchleaf.analysis.core.events import DevicesMixed, LayerRebuilt, LayersHeld, Operands
+from torchleaf.analysis.core.facts import as_tensor
 from torchleaf.analysis.core.places import Place
-from torchleaf.analysis.core.tensors import CPU, FACTS, Facts, Tensor
+from torchleaf.analysis.core.snapshots import Hit
+from torchleaf.analysis.core.tensors import CPU, FACTS, Facts, Presumed, Tensor
+from torchleaf.analysis.core.values import Instance, Value
+from torchleaf.analysis.presume.names import ABOUT_DEVICES
+from torchleaf.analysis.pytorch.placement import is_batch
+from torchleaf.analysis.results import Note
 from torchleaf.rules.base.cures import Cure, OnDeviceOf, RegisterBuffer
 from torchleaf.rules.base.discards import discards, loop_discards
 from torchleaf.rules.base.finding import Label, Mistake
-from torchleaf.rules.base.notes import DEFAULT_DEVICE
+from torchleaf.rules.base.notes import DEFAULT_DEVICE, NO_GPU, ONLY_ON_CPU
+from torchleaf.rules.base.presuming import presumption
 from torchleaf.rules.base.rule import Evidence, Rule
 from torchleaf.rules.base.strays import ancestry, held_plainly
 from torchleaf.rules.base.wording import code, condition_note, device_name, named
@@ -72,7 +80,33 @@ def _is_clash(pair: Operands | None) -> bool:
     """A symbolic device counts only where the program itself put a tensor on it."""
     if pair is None or {facts.device and facts.device.kind for facts in pair} == {"cuda", "mps"}:
         return False  # No machine has both.
-    return pair.second.placed is not None and pair.first.placed is not None
+    return pair.second.placed is not None and bool(pair.first.placed or is_batch(pair.first))
+
+
+def _typical_clash(event: DevicesMixed) -> Hit[Operands | None] | None:
+    """A tensor that is left on the CPU on every path meets one that a caller has on a GPU."""
+    hit = event.operands.find(lambda pair: pair and _is_typical(pair))
+    is_guarded = any(ABOUT_DEVICES.search(atom.text) for atom in event.operands.path)
+    if hit is None or is_guarded or not all(atom.gpu for atom in hit.conditions):
+        return None
+    return hit if all(option.device == CPU for option in _states_of(hit.value)) else None
+
+
+def _states_of(pair: Operands | None) -> list[Facts]:
+    tensor = pair.first.tensor if pair else None
+    return leaves(tensor.slots[FACTS]) if tensor else []
+
+
+def _is_typical(pair: Operands) -> bool:
+    stray, other = pair
+    words = effects_of(stray.placed.node).words if stray.placed else {"cpu"}
+    is_left = stray.device == CPU and words.isdisjoint(("device", "cpu", "to", "type"))
+    return (
+        is_left
+        and not stray.parameter
+        and other.device is not None
+        and other.device.role == "on a gpu"
+    )
 
 
 def _explained(evidence: Evidence) -> dict[Tensor | None, Place]:
@@ -91,7 +125,8 @@ def check(evidence: Evidence) -> Iterator[Mistake]:
     explained: dict[Tensor | None, Place] | None = None
     for event in evidence.of(DevicesMixed):
         hit = event.operands.find(_is_clash)
-        if hit is None or hit.value is None:
+        is_typical = hit is None
+        if (hit := hit or _typical_clash(event)) is None or hit.value is None:
             continue
         stray, other = hit.value
         explained = _explained(evidence) if explained is None else explained
@@ -110,7 +145,7 @@ def check(evidence: Evidence) -> Iterator[Mistake]:
             at = Label(stray.placed, f"on {device_name(stray.device)}")
         known = next((explained[f.tensor] for f in ancestry(stray) if f.tensor in explained), None)
         operation = "indexing" if event.operation == "getitem" else code(event.operation)
-        yield Mistake(
+        mistake = Mistake(
             event,
             f"{named(stray, 'one tensor')} is on {device_name(stray.device)} and "
             f"{named(other, 'the other')} is on {device_name(other.device)}, "
@@ -123,6 +158,30 @@ def check(evidence: Evidence) -> Iterator[Mistake]:
             cause=known or (at.place if held else stray.placed),
             unless=[DEFAULT_DEVICE] if event.entered and _has_default_device(stray) else [],
         )
+        if is_typical and stray.placed:
+            # Another file has its own typical caller, and needs none from here.
+            if evidence.source in (stray.placed.site.source, event.place.site.source):
+                yield from _for_typical_caller(mistake, stray.placed)
+        else:
+            yield replace(mistake, presumes=presumption(Presumed.BATCH) if is_batch(stray) else "")
+
+
+def _for_typical_caller(mistake: Mistake, made: Place) -> Iterator[Mistake]:
+    receiver = next(iter(mistake.event.place.site.arguments.values()), None)
+    is_module = isinstance(receiver, Instance) and receiver.is_module
+    what = "the module and its inputs" if is_module else "the arguments"
+    unless = [*mistake.unless, Note(ONLY_ON_CPU, (made.span,))]
+    mistake = replace(mistake, presumes=f"{what} are on a GPU", notes=[], unless=unless)
+    if is_module:
+        yield mistake
+    else:
+        yield replace(mistake, unless=[*unless, NO_GPU])
+        yield replace(mistake, severity="hint")
+
+
+def _is_with(facts: Facts, other: Facts) -> bool:
+    roles = {device.role if device else None for device in (facts.device, other.device)}
+    return facts.device == other.device or roles == {"on a gpu"}
 
 
 def _has_default_device(facts: Facts) -> bool:
@@ -138,8 +197,8 @@ def _on_device_of(stray: Facts, other: Facts, use: Place | None) -> list[Cure]:
     names = [
         name
         for name, value in place.site.arguments.items()
-        if isinstance(value, Tensor)
-        if all(facts.device == other.device for facts in leaves(value.slots[FACTS]))
+        if isinstance(value, Value) and (tensor := as_tensor(value))
+        if all(_is_with(facts, other) for facts in leaves(tensor.slots[FACTS]))
     ]
     while use is not None and use.site is not place.site:
         use = use.site.caller

@@ -8,10 +8,11 @@ from functools import partial
 from torchleaf.analysis.core.choices import Path
 from torchleaf.analysis.core.events import Conversion, Converted
 from torchleaf.analysis.core.places import Node, Place
-from torchleaf.analysis.core.tensors import off_cpu
+from torchleaf.analysis.core.tensors import Presumed, off_cpu
 from torchleaf.analysis.pytorch.arrays import ELEMENTWISE
 from torchleaf.rules.base.cures import Cure, Detach, UseTorch
 from torchleaf.rules.base.finding import Label, Mistake
+from torchleaf.rules.base.presuming import is_founded, presumption
 from torchleaf.rules.base.rule import Evidence, Rule, certainty, rests_on_caller
 from torchleaf.rules.base.wording import condition_note, device_name, named, quoted
 
@@ -51,7 +52,9 @@ both are unsafe.
 
 
 def _needs_grad(state: Conversion) -> bool:
-    return bool(state.facts.requires_grad and state.modes.records)
+    facts = state.facts
+    is_sure = is_founded(facts.presumed, Presumed.KEPT)
+    return bool(facts.requires_grad and state.modes.records and is_sure)
 
 
 def _is_on_gpu(path: Path, state: Conversion) -> bool:
@@ -86,7 +89,7 @@ def check(evidence: Evidence) -> Iterator[Mistake]:
         )
         made = facts.flagged or (facts.step.place if facts.step else None)
         states = event.state.values()
-        detaches = any(state.facts.requires_grad is not False for state in states)
+        detaches = any(state.facts.shown.requires_grad is not False for state in states)
         to_cpu = any(getattr(state.facts.device, "kind", None) != "cpu" for state in states)
         # Such a formula is most likely part of a loss, which detaching would cut.
         is_formula = tracked is not None and _is_elementwise(event.place)
@@ -105,10 +108,11 @@ def check(evidence: Evidence) -> Iterator[Mistake]:
                 Label(made if tracked else None, "it requires grad from here"),
                 Label(facts.placed if on_gpu else None, "its device is chosen here"),
             ],
-            certainty(event, hit.conditions, partly=tracked is None),
+            certainty(event, hit.conditions, partly=tracked is None or bool(facts.guess)),
             raises="RuntimeError" if tracked else "TypeError",
             notes=condition_note(hit.conditions),
             cures=cures,
+            presumes=presumption(facts.guess) if tracked and not on_gpu else "",
         )
 
 

@@ -51,7 +51,7 @@ def check(evidence: Evidence) -> Iterator[Mistake]:
             calls[event.place.node].append(event)
     for node, events in calls.items():
         place = own[node].place
-        data = blur_facts([facts for event in events for facts in event.data.values()])
+        data = blur_facts([facts.shown for event in events for facts in event.data.values()])
         yield Mistake(
             own[node],
             "`Variable` is deprecated: a tensor can require grad by itself",

@@ -87,7 +87,9 @@ def check(evidence: Evidence) -> Iterator[Mistake]:
             or (event.stored and _is_own_attribute(event))
         ):
             continue
-        if event.owner == "module":
+        if event.is_presumed:
+            message = f"setting {code(name)} on {owner} has no effect"
+        elif event.owner == "module":
             message = f"{owner} is a Module, so setting {code(name)} on it has no effect"
         elif event.stored:
             message = f"setting {code(name)} has no effect: the flag is `requires_grad`"
@@ -105,6 +107,7 @@ def check(evidence: Evidence) -> Iterator[Mistake]:
             else "TypeError"
             if event.owner == "call"
             else "AttributeError",
+            presumes="it is a Module, as its use suggests" if event.is_presumed else "",
             cures=[
                 Respell(event.place, name, event.owner in ("module", "unknown"), not event.stored)
             ],

@@ -57,7 +57,7 @@ def check(evidence: Evidence) -> Iterator[Mistake]:
     for event in evidence.of(FlagSet):
         if event.how != "attribute" and event.value is not False:
             continue
-        hit = event.tensor.find(lambda facts: facts.leaf is False)
+        hit = event.tensor.find(lambda facts: facts.shown.leaf is False)
         if hit is None or rests_on_caller(event, hit.value) or _may_be_stale(hit.value):
             continue
         facts, origin = hit.value, origin_of(evidence, hit.value)

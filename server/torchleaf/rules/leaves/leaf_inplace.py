@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from torchleaf.analysis.core.events import Overwrite, Overwritten
 from torchleaf.analysis.core.facts import common
 from torchleaf.analysis.core.places import Place
-from torchleaf.analysis.core.tensors import Facts, Step
+from torchleaf.analysis.core.tensors import Facts, Presumed, Step
 from torchleaf.rules.base.cures import Cure, OutOfPlace, StopRecording
 from torchleaf.rules.base.finding import Label, Mistake
+from torchleaf.rules.base.presuming import presumption
 from torchleaf.rules.base.rule import Evidence, Rule, certainty, rests_on_caller
 from torchleaf.rules.base.wording import condition_note, operation, owner_of, quoted
 from torchleaf.source.index import index_of
@@ -73,7 +74,8 @@ def _leaf(state: Overwrite) -> Facts | None:
     if facts.leaf is False:
         split = _split(facts)
         facts = state.base or (common(split.inputs[0].facts) if split else facts)
-    is_guarded = facts.leaf and facts.requires_grad and facts.flagged
+    is_flagged = facts.flagged or facts.presumed is Presumed.MODEL
+    is_guarded = facts.leaf and facts.requires_grad and is_flagged
     return facts if is_guarded and state.modes.records else None
 
 
@@ -115,7 +117,7 @@ def _changed_part(event: Overwritten) -> Iterator[Mistake]:
         "so changing it in place will raise",
         Label(event.place, "in place, while autograd records"),
         [Label(split.place, "the views are made here")],
-        certainty(event, hit.conditions, partly=target.presumed),
+        certainty(event, hit.conditions, partly=bool(target.presumed)),
         raises="RuntimeError",
         notes=condition_note(hit.conditions),
         cures=[OutOfPlace(event.place)],
@@ -133,6 +135,8 @@ def check(evidence: Evidence) -> Iterator[Mistake]:
             continue
         owner, node = _changed(event.place), event.place.node
         is_item = isinstance(getattr(node, "target", None), ast.Subscript)
+        if not leaf.flagged and isinstance(node, ast.AugAssign) and node.target is owner.node:
+            continue  # Something else than a layer may have a `weight` that is a number.
         is_view = hit.value.target.leaf is False and not is_item
         is_update = bool(leaf.parameter) or has_attribute(node, "grad")
         cure: Cure = StopRecording(event.place, owner, is_update)
@@ -148,6 +152,7 @@ def check(evidence: Evidence) -> Iterator[Mistake]:
             raises="RuntimeError",
             notes=condition_note(hit.conditions),
             cures=[cure],
+            presumes=presumption(leaf.presumed),
             cause=owner,
         )
 

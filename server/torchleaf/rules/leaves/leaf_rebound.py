@@ -11,6 +11,7 @@ from torchleaf.rules.base.clearing import is_cleared_at
 from torchleaf.rules.base.cures import FreshLeaf, UpdateInPlace
 from torchleaf.rules.base.finding import Label, Mistake
 from torchleaf.rules.base.loop_variables import is_dropped
+from torchleaf.rules.base.presuming import presumption
 from torchleaf.rules.base.rebinding import rebinding
 from torchleaf.rules.base.rule import Evidence, Rule, certainty
 from torchleaf.rules.base.wording import condition_note, quoted
@@ -66,7 +67,9 @@ def _harms(evidence: Evidence) -> Iterator[tuple[Event, Facts, Path, bool, str]]
         if hit is not None and not read.use.tested and not read.use.caught:
             yield read, hit.value.facts, hit.conditions, bool(read.use.raised), "None here"
     for backward in evidence.of(Backward):
-        if loss := backward.loss.find(lambda facts: facts.requires_grad is False and facts.cut):
+        if loss := backward.loss.find(
+            lambda facts: facts.shown.requires_grad is False and facts.cut
+        ):
             for facts in upstream(loss.value, limit=200):
                 yield backward, facts, loss.conditions, True, "nothing here requires grad"
     for store in evidence.of(ModuleStored):
@@ -121,6 +124,7 @@ def check(evidence: Evidence) -> Iterator[Mistake]:
             certainty(event, conditions) if raises else "warning",
             raises="RuntimeError" if isinstance(event, Backward) else None,
             notes=condition_note(conditions),
+            presumes=presumption(old.presumed),
             cures=[in_place, FreshLeaf(value)] if is_cleared else [FreshLeaf(value)],
             cause=step.place if (step := facts.cut.step if facts.cut else facts.step) else None,
         )

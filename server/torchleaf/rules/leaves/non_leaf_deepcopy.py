@@ -55,7 +55,7 @@ def _held_as(evidence: Evidence, facts: Facts) -> str:
 
 def check(evidence: Evidence) -> Iterator[Mistake]:
     for event in evidence.of(DeepCopied):
-        hits = (tensor.find(lambda facts: facts.leaf is False) for tensor in event.tensors)
+        hits = (tensor.find(lambda facts: facts.shown.leaf is False) for tensor in event.tensors)
         hit = next((hit for hit in hits if hit and not rests_on_caller(event, hit.value)), None)
         if hit is None:
             continue

@@ -8,6 +8,7 @@ from torchleaf.analysis.core.tensors import Facts
 from torchleaf.rules.base.cures import Cure, IndexGrad, RetainGrad
 from torchleaf.rules.base.finding import Label, Mistake
 from torchleaf.rules.base.non_leaves import origin_of
+from torchleaf.rules.base.presuming import presumption
 from torchleaf.rules.base.rule import Evidence, Rule, certainty
 from torchleaf.rules.base.wording import condition_note, cpu_note, owner_of, quoted
 
@@ -77,6 +78,7 @@ def check(evidence: Evidence) -> Iterator[Mistake]:
             else "warning",
             notes=condition_note(hit.conditions) + cpu_note(facts),
             cures=origin.cures + _inspections(evidence, event, facts, origin.is_nameless),
+            presumes=presumption(facts.presumed),
             cause=origin.made.place,
         )
 

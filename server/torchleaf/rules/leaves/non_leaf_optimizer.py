@@ -3,8 +3,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from torchleaf.analysis.core.events import OptimizerBuilt
+from torchleaf.analysis.core.tensors import Presumed
 from torchleaf.rules.base.finding import Label, Mistake
 from torchleaf.rules.base.non_leaves import origin_of
+from torchleaf.rules.base.presuming import is_non_leaf, presumption
 from torchleaf.rules.base.rule import Evidence, Rule, certainty
 from torchleaf.rules.base.wording import condition_note, cpu_note, named
 
@@ -43,7 +45,9 @@ As for `non-leaf-grad`. A tensor that is really computed from others gets no fix
 def check(evidence: Evidence) -> Iterator[Mistake]:
     for event in evidence.of(OptimizerBuilt):
         for tensor in event.tensors:
-            hit = tensor.find(lambda facts: facts.leaf is False and facts.retains is False)
+            hit = tensor.find(
+                lambda facts: is_non_leaf(facts, Presumed.BATCH) and facts.retains is False
+            )
             if hit is None:
                 continue
             facts = hit.value
@@ -59,6 +63,7 @@ def check(evidence: Evidence) -> Iterator[Mistake]:
                 raises="ValueError",
                 notes=condition_note(hit.conditions) + cpu_note(facts),
                 cures=origin.cures,
+                presumes=presumption(facts.presumed),
                 cause=origin.made.place,
             )
 

@@ -26,6 +26,8 @@ def alternatives(tree: Tree[Facts]) -> list[Facts]:
                 if current.atom.gpu
                 else [current.no, current.yes]
             )
+        elif current.guess:
+            pending.append(current.shown)  # The picture shows what is known.
         elif current.step is None and current.cut is not None and current.tensor is None:
             found.append(
                 current._replace(step=current.cut.step)
@@ -63,7 +65,10 @@ class Tracer:
         return self._vertices.get(self._key(facts, facts.step)) if facts.step else None
 
     def tensor(self, facts: Facts, step: Step) -> Vertex:
-        vertex = self._vertex(self._key(facts, step), "step", step.place, step.time)
+        kind: Kind = "unknown" if step.presumed else "step"
+        vertex = self._vertex(self._key(facts, step), kind, step.place, step.time)
+        if step.presumed and facts.tensor:
+            vertex.name = vertex.name or facts.tensor.name
         if facts.cut is not None and facts.cut.step is step and _loses_something(step):
             vertex.cut = facts.cut
         self._once((step, facts.leaf, facts.requires_grad), self._follow, vertex, facts, step)
@@ -111,10 +116,13 @@ class Tracer:
 
     def _follow(self, vertex: Vertex, facts: Facts, step: Step) -> None:
         passes = NO if facts.leaf or facts.requires_grad is False else YES
+        passes = min(passes, MAYBE) if step.presumed else passes
         unknown = [facts for edge in step.inputs for facts in self._feed(vertex, edge, passes)]
-        if not unknown:
-            return
         place = step.place
+        if step.presumed:
+            self._feed_from_text(vertex, place, operands(place.node))
+        if step.presumed or not unknown:
+            return
         if step.kind == "gradient":  # With `create_graph`, it has a graph that is not modelled.
             vertex.hides_unknown = True
             self._feed_from_text(vertex, place, operands(place.node)[:2])

@@ -1,0 +1,1 @@
+"""The typical caller: what is presumed where the code shows nothing."""

@@ -1,0 +1,22 @@
+"""What people call things. A name only ever supports a presumption."""
+
+import re
+
+MODEL = re.compile(
+    r"(?i)(?<!num)(model|net(work)?[a-z\d]{0,2}$|net_|coder|generator|discriminator|backbone"
+    r"|classifier|critic|actor|policy|teacher|student|transformer$|extractor|vgg|cnn|mlp|lstm|gru$)"
+)
+NO_MODEL = re.compile(
+    r"(?i)transforms?$|augment|process|token|normali[sz]e|collate|load|save|log|print|plot|scaler"
+    r"|^(get|make|build|create|init|is|has|to)_|_(fn|func|class|cls|name|path|args|config|type)$"
+)
+LOSS = re.compile(r"(?i)loss|criteri|^crit$|penalty|regulari[sz]|objective")
+METRIC = re.compile(r"(?i)metric|accura|acc$|eval|valid|val_|test|infer|predict|plot|log_|report")
+LOADER = re.compile(r"(?i)loader|batches|(train|val|valid|test|data)_?(iter|queue|dl|gen)|^_?dl$")
+SETTINGS = re.compile(r"(?i)(\w*_)?(args|opts?|options|cfg|conf(ig)?|settings|hparams|hps|flags)")
+LABEL = re.compile(
+    r"(?i)label|target|mask|(^|_)(ids?|idx|inde?x|indices|len(gth)?s?|gt|y|t|pos|tokens?|true)$"
+)
+
+
+ABOUT_DEVICES = re.compile("cuda|gpu|device|mps|cpu", re.IGNORECASE)

@@ -1,0 +1,76 @@
+"""What is presumed of the attributes and items of an unknown value, and of a loop's batches."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Hashable
+from dataclasses import replace
+
+from torchleaf.analysis.core.dispatch import presume_loop, presume_part
+from torchleaf.analysis.core.machine import Machine
+from torchleaf.analysis.core.tensors import Facts, Presumed, weakest
+from torchleaf.analysis.core.values import INSTANCE, Const, Items, Stream, Tuple, Unknown, Value
+from torchleaf.analysis.presume import names
+from torchleaf.analysis.pytorch.data import unseen_batch
+from torchleaf.analysis.pytorch.tensor_members import tensor_method
+from torchleaf.source.effects import effects_of
+
+_TRAINED_PARTS = ("loss", "logits", "last_hidden_state", "sample", "out")
+
+
+@presume_part.supply
+def _part(m: Machine, owner: Unknown, part: Unknown, key: Hashable) -> None:
+    is_attribute = isinstance(key, str)
+    name = key if isinstance(key, str) else key.value if isinstance(key, Const) else None
+    last = owner.name.rpartition(".")[2]
+    if owner.role == "setting" or (owner.role != "module" and names.SETTINGS.fullmatch(last)):
+        part.role = "setting"
+    elif is_attribute and name in ("weight", "bias") and not owner.kind:
+        if INSTANCE not in owner.slots:  # A class may keep a plain number under these names.
+            presumed = Presumed.CALL if m.has_frozen else Presumed.MODEL
+            part.role = "parameter"
+            part.likely = Facts(None, True, True, parameter=True, presumed=presumed)
+    elif owner.role == "batch" and not is_attribute:
+        batch = unseen_batch(m, "item")
+        part.role, part.likely = batch.role, batch.likely
+    elif owner.likely and not (is_attribute and tensor_method(str(name))):
+        is_holder = owner.role in ("output", "result")
+        if owner.role == "argument" and not is_attribute:
+            part.role, part.likely = owner.role, owner.likely
+        elif is_holder or (owner.role == "item" and not is_attribute):
+            # One part of an output may well be a number, or a tensor that is there to be shown.
+            is_weak = owner.role != "item" and name not in _TRAINED_PARTS
+            level = weakest(owner.likely.presumed, Presumed.CALL if is_weak else None)
+            part.role = "result" if is_weak else owner.role
+            part.likely = owner.likely._replace(presumed=level, retains=None)
+
+
+@presume_loop.supply
+def _loop(m: Machine, node: ast.For, iterable: Value, stream: Stream) -> Stream:
+    """A loop over a loader gives batches, and runs at least once."""
+    words = effects_of(node.iter).words
+    if not stream.endless or stream.exact or "range" in words or "torch" not in m.packages:
+        return stream
+    is_loader = any(map(names.LOADER.search, words))
+    if not is_loader and ("backward" not in effects_of(node).calls or _is_trained(node)):
+        return stream
+
+    def batch(value: Value) -> Value:
+        if isinstance(value, Tuple):  # From `enumerate` or `zip`.
+            return Tuple(Items.of(map(batch, value.items.values))) if value.items.exact else value
+        if type(value) is Unknown and not value.kind and value.role in (None, "argument"):
+            fresh = unseen_batch(m)
+            if not is_loader and fresh.likely:
+                fresh.role = "result"  # A list may hold tensors on any device.
+            fresh.why = value.why
+            return fresh
+        return value
+
+    item = stream.item
+    return replace(stream, item=lambda at: batch(item(at)), sure=max(stream.sure, int(is_loader)))
+
+
+def _is_trained(loop: ast.For) -> bool:
+    """Whether what it goes through has a graph, as a list of losses does."""
+    words = effects_of(loop.iter).words | effects_of(loop.target).words
+    return any(names.LOSS.search(word) or names.MODEL.search(word) for word in words)
