@@ -23,6 +23,13 @@ from torchleaf.analysis.core.tensors import (
 from torchleaf.analysis.core.values import Instance, Memory, NoneUse, Value
 
 
+class Turn(NamedTuple):
+    """One pass of a `for` or `while` statement."""
+
+    loop: Place
+    started: int
+
+
 @dataclass(slots=True)
 class Event:
     place: Place
@@ -39,6 +46,8 @@ class Event:
     """Whether it happens to an object that a test which was not understood has just let through."""
     entered: int = field(default=0, init=False)
     """If this runs in a function that nothing calls: the time at which that was entered."""
+    turns: tuple[Turn, ...] = field(default=(), init=False)
+    """The loops that are under way, in any function, outermost first."""
 
 
 @dataclass(slots=True)

@@ -14,7 +14,7 @@ from torchleaf.analysis.core.calls import Call
 from torchleaf.analysis.core.choices import Atom, Choice, Path, Tree, leaves, prune
 from torchleaf.analysis.core.entries import Coverage, Entry
 from torchleaf.analysis.core.escape import escape
-from torchleaf.analysis.core.events import Backward, Event
+from torchleaf.analysis.core.events import Backward, Event, Turn
 from torchleaf.analysis.core.joins import blur
 from torchleaf.analysis.core.places import Node, Place, Site
 from torchleaf.analysis.core.snapshots import occurs
@@ -107,6 +107,7 @@ class Machine(State):
         self.reached = True
         self.general = False
         """Whether a loop's pass stands for all later ones, with what changes made unknown."""
+        self.turns: tuple[Turn, ...] = ()
         self.gpu_branch = False
         self.is_mac = False
         """Whether the machine has `mps` in place of two CUDA GPUs."""
@@ -200,6 +201,7 @@ class Machine(State):
         event.gpu_branch = self.gpu_branch
         event.reached = self.reached
         event.entered = self.entered
+        event.turns = self.turns
         event.supposed = self.supposed
         if self.frame.doubted:
             event.doubted = not self.frame.doubted.isdisjoint(

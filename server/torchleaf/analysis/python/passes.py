@@ -9,6 +9,7 @@ from typing import Any
 from torchleaf.analysis import limits
 from torchleaf.analysis.core.choices import Atom, leaves, prune
 from torchleaf.analysis.core.escape import Reach, escape
+from torchleaf.analysis.core.events import Turn
 from torchleaf.analysis.core.joins import kind_of
 from torchleaf.analysis.core.machine import Machine
 from torchleaf.analysis.core.state import Side, Slot
@@ -71,7 +72,11 @@ class Passes(Narrowing):
         tested = m.numbers_tested
         point = m.checkpoint()
         self.previous, self.started = self.started, m.time
+        outer = m.turns
+        if self.loop is not None:
+            m.turns += (Turn(m.here.at(self.loop), m.time),)
         action()
+        m.turns = outer
         resume(m, "continue")
         if optional and (m.dead or running(m) is False):
             # No path goes on, so there is no widening to allow for the loop's having ended.
