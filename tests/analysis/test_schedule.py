@@ -24,14 +24,13 @@ CERTAIN = {
     "in a function that is first called after them": (
         f"{EXPENSIVE}def late():\n    {BUG}\ndef main():\n    f0(1)\n    late()\nmain()"
     ),
-    "behind a decorator that is not followed": f"import fire\n@fire.command\ndef main():\n    {BUG}",
     "in a class that only a doubtful path builds": (
         f"class A:\n    def __init__(self):\n        {BUG}\n"
         "class B:\n    def __init__(self, kind):\n"
         "        self.part = (A if kind() == 1 else dict)()"
     ),
-    "under a manager that is not known": (
-        f"import apex\ndef f(loss):\n    with apex.scaled(loss):\n        {BUG}\n        loss.backward()"
+    "in a function that nothing calls, and that trains": (
+        f"def f(losses):\n    {BUG}\n    for loss in losses:\n        loss.backward()"
     ),
     "in a step that is called under such a manager": (
         f"def step(loss):\n    {BUG}\n    loss.backward()\n"
@@ -40,6 +39,12 @@ CERTAIN = {
     "in a training loop inside a catch-all": (
         f"try:\n    for loss in input():\n        {BUG}\n        loss.backward()\n"
         "except Exception as error:\n    print(error)"
+    ),
+}
+UNLESS_NO_GRAD = {
+    "behind a decorator that is not followed": f"import fire\n@fire.command\ndef main():\n    {BUG}",
+    "under a manager that is not known": (
+        f"import apex\ndef f(loss):\n    with apex.scaled(loss):\n        {BUG}\n        loss.backward()"
     ),
 }
 LEFT_OVER = {
@@ -84,6 +89,11 @@ QUIET = {
 @pytest.mark.parametrize("title", CERTAIN)
 def test_a_mistake_that_needs_no_context_is_found(title):
     assert found(CERTAIN[title]) == [("non-leaf-optimizer", "error")]
+
+
+@pytest.mark.parametrize("title", UNLESS_NO_GRAD)
+def test_a_mistake_that_unseen_code_could_avert_is_a_warning(title):
+    assert found(UNLESS_NO_GRAD[title]) == [("non-leaf-optimizer", "warning")]
 
 
 @pytest.mark.parametrize("title", LEFT_OVER)

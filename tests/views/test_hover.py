@@ -53,7 +53,7 @@ LEAF = "w = torch.ones(3, requires_grad=True)\n"
         ("$t = torch.ones(3)", "`t` is a leaf tensor that does not require grad here"),
         (
             "def f(where):\n    $w = torch.ones(3, requires_grad=True).to(torch.device(where))",
-            "`w` is not a leaf tensor when `where` is a GPU; `w.grad` will then be None",
+            "`w` is not a leaf tensor when `where` is a GPU; `w.grad` will then be None (presumed)",
         ),
         ("def f($x: torch.Tensor): ...", "`x` is a tensor; whether it is a leaf is not known"),
         (

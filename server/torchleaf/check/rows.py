@@ -35,7 +35,7 @@ _PRESUMED = {
     Presumed.BATCH: "Batches, labels and settings are presumed not to require grad.",
     Presumed.KEPT: "A call that is not followed is presumed to have left `requires_grad` on.",
     Presumed.MODEL: "A model that is not seen is presumed to have trainable parameters.",
-    Presumed.MODE: "Nothing shows whether gradients are enabled here, so they are presumed to be.",
+    Presumed.MODE: "A caller is presumed to leave gradients enabled, and to freeze nothing.",
 }
 
 

@@ -278,7 +278,13 @@ class _Escape:
         for name, value in (*module.attributes(), *(("", value) for value in inside)):
             for tensor in leaves(value):
                 if isinstance(tensor, Tensor) and is_registered(module, name, tensor):
-                    update(m, tensor, lambda f: f._replace(device=device, dtype=None, placed=None))
+                    update(m, tensor, lambda facts: self.member(facts, device))
+
+    def member(self, facts: Facts, device: Device) -> Facts:
+        """A caller that is not seen may also have frozen a parameter, or thawed it."""
+        if facts.parameter and not self.reach and self.m.presumes:
+            facts = facts._replace(presumed=weakest(facts.presumed, Presumed.MODE))
+        return facts._replace(device=device, dtype=None, placed=None)
 
     def function(self, function: Function) -> None:
         """A callback may run at any time, and touch whatever its body names."""

@@ -111,7 +111,7 @@ class Presumed(IntEnum):
     MODEL = 5
     """A module that cannot be seen has trainable parameters, and its result depends on them."""
     MODE = 6
-    """A caller that is not seen has left gradients enabled."""
+    """A caller that is not seen has left gradients enabled, and the flags of parameters alone."""
 
 
 def weakest(*levels: Presumed | None) -> Presumed | None:
@@ -296,8 +296,9 @@ class Modes(NamedTuple):
     switched: Place | None = None
     """Where recording was last switched."""
     inference: bool | None = False
-    presumed: Literal["function", "method"] | None = None
-    """Set in code that nothing calls, where recording is only presumed to be on."""
+    presumed: Literal["needed", "typical"] | None = None
+    """Set in code that nothing calls, where recording is only presumed to be on: because the code
+    would fail without it, or because it usually is."""
     autocast: bool | None = False
     device: Device | None = CPU
     legacy_device: Device | None = CPU

@@ -15,6 +15,7 @@ from torchleaf.analysis.core.tensors import CPU, Device, Facts, Input, Presumed,
 from torchleaf.analysis.core.values import (
     INSTANCE,
     MISSING,
+    TRUE,
     Function,
     Instance,
     Items,
@@ -27,7 +28,7 @@ from torchleaf.analysis.presume import names
 from torchleaf.analysis.pytorch.arguments import operands
 from torchleaf.analysis.pytorch.devices import settled
 from torchleaf.analysis.pytorch.flow import computed, flow_of
-from torchleaf.analysis.pytorch.modules import unseen_parameter
+from torchleaf.analysis.pytorch.modules import FROZEN, unseen_parameter
 from torchleaf.analysis.pytorch.moves import MOVES, target_of
 from torchleaf.analysis.pytorch.placement import placement_of
 from torchleaf.source.effects import effects_of
@@ -90,6 +91,7 @@ def _move(call: Call) -> Value | None:
         return None
     if call.name == "requires_grad_":
         m.has_frozen = True
+        m.write(model, FROZEN, TRUE)
     elif call.name not in MOVES:
         return None
     elif any(to.moves for to in leaves(target_of(call))):
@@ -142,6 +144,11 @@ def _call(callee: Value, call: Call, run: Callable[[], Value]) -> Value:
         placement_of(m, f"{name}(...)", [inputs[0], weights], cpu_scalars=True)
     level = Presumed.MODEL if is_loss else level
     likely = result_of(m, name, inputs, weights, level)
+    if likely.requires_grad is False and not likely.cut and m.common_modes.records:
+        # What is not known, as `output` in `criterion(output, label)`, may bring the graph.
+        operand_facts = [*(facts_of(m, value) for value in call.values()), *filter(None, [weights])]
+        if any(common(facts).requires_grad is None for facts in operand_facts):
+            likely = likely._replace(leaf=None, requires_grad=None)
     result = run()
     if isinstance(result, Unknown) and result.kind is None and not result.dotted:
         result.role, result.likely = "output" if model or is_loss else "result", likely

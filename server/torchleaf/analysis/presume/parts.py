@@ -12,6 +12,7 @@ from torchleaf.analysis.core.tensors import Facts, Presumed, weakest
 from torchleaf.analysis.core.values import INSTANCE, Const, Items, Stream, Tuple, Unknown, Value
 from torchleaf.analysis.presume import names
 from torchleaf.analysis.pytorch.data import unseen_batch
+from torchleaf.analysis.pytorch.modules import FROZEN
 from torchleaf.analysis.pytorch.tensor_members import tensor_method
 from torchleaf.source.effects import effects_of
 
@@ -29,7 +30,8 @@ def _part(m: Machine, owner: Unknown, part: Unknown, key: Hashable) -> None:
         if INSTANCE not in owner.slots:  # A class may keep a plain number under these names.
             presumed = Presumed.CALL if m.has_frozen else Presumed.MODEL
             part.role = "parameter"
-            part.likely = Facts(None, True, True, parameter=True, presumed=presumed)
+            flag = None if FROZEN in owner.slots else True
+            part.likely = Facts(None, True, flag, parameter=True, presumed=presumed)
     elif owner.role == "batch" and not is_attribute:
         batch = unseen_batch(m, "item")
         part.role, part.likely = batch.role, batch.likely

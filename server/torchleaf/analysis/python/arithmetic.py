@@ -157,7 +157,7 @@ def _symbolic(m: Machine, op: type, left: Value, right: Value) -> Value:
         result = m.unknown(kind)
         result.cut = next((symbol.cut for symbol in symbols if symbol.cut), None)
         likely = (s.likely for s in symbols if s.likely and s.likely.requires_grad)
-        if kind is None and (facts := next(likely, None)):
+        if kind is None and m.common_modes.records and (facts := next(likely, None)):
             result.role = "result"
             result.likely = Facts(None, False, True, presumed=Presumed.CALL, step=facts.step)
         elif all(symbol.role == "setting" or symbol.kind for symbol in symbols):

@@ -51,7 +51,7 @@ def _with(m: Machine, node: ast.With | ast.AsyncWith) -> None:
                 and m.common_modes.recording is None
             ):
                 # Whatever this manager does, no one trains under `no_grad`.
-                m.switch(lambda modes: modes._replace(recording=True, presumed="method"))
+                m.switch(lambda modes: modes._replace(recording=True, presumed="typical"))
             if item.optional_vars is not None:
                 assign(m, item.optional_vars, value)
             enter(depth + 1)

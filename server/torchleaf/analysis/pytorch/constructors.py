@@ -13,12 +13,12 @@ from torchleaf.analysis.core.machine import Machine
 from torchleaf.analysis.core.tensors import CPU, NUMBER, Device, Facts, Input, StepKind, Tensor
 from torchleaf.analysis.core.values import NONE, List, Tuple, Unknown, Value
 from torchleaf.analysis.python.truth import known_truth
-from torchleaf.analysis.pytorch.arguments import describe, operands
+from torchleaf.analysis.pytorch.arguments import describe, operands, tensors_in
 from torchleaf.analysis.pytorch.devices import legacy_type
 from torchleaf.analysis.pytorch.factories import factory_step, flag_of, lost_link, new_leaf
 from torchleaf.analysis.pytorch.flags import set_flag
 from torchleaf.analysis.pytorch.moves import move, target_of
-from torchleaf.analysis.pytorch.operations import operate, operator
+from torchleaf.analysis.pytorch.operations import may_be_same, operate, operator
 from torchleaf.operators.outcome import Several
 
 BUFFER_MARK = "<is buffer>"
@@ -150,7 +150,9 @@ def _as_tensor(call: Call) -> Value:
         options["device"] = default
     if not is_tensor(data):
         escape(m, [data], Reach.LATER)
-        data = vague_tensor(m)
+        given, data = tensors_in(data), vague_tensor(m)
+        for tensor in given:
+            may_be_same(m, data, tensor)
     target = target_of(Call(m, [data], options, name="to"))
     if default is None:
         # A symbol would say that the program chose a device, which may be a GPU.

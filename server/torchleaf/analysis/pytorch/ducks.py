@@ -97,7 +97,11 @@ def _attribute(call: Call) -> Value | None:
     m, symbol, name = call.m, _symbol(call), call.name[1:]
     if symbol is None or symbol.role == "module" or not (symbol.shadow or symbol.likely):
         return None
-    if symbol.shadow is None and name in ("data", "device", "dtype") and symbol.role != "parameter":
+    if (
+        symbol.shadow is None
+        and name in ("data", "device", "dtype")
+        and symbol.role not in ("parameter", "output")
+    ):
         return None  # Much else has these.
     tensor = shadow(m, symbol)
     if name == "T":

@@ -48,7 +48,10 @@ def set_flag(
 
     def change(facts: Facts, on: bool | None) -> Facts:
         facts = facts.shown  # Setting a flag is evidence against what was presumed of it.
-        if facts.leaf is False or facts.requires_grad is on is not None:
+        if facts.leaf is False:
+            return facts
+        facts = facts._replace(presumed=None) if facts.is_leaf_sure else facts
+        if facts.requires_grad is on is not None:
             return facts
         # Only a leaf gets past these. `requires_grad_(True)` also lets a non-leaf through.
         leaf = True if how == "attribute" or on is False else facts.leaf

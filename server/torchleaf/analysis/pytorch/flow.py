@@ -54,7 +54,7 @@ def flow_of(m: Machine, inputs: Sequence[Input]) -> Tree[Flow]:
             elif wanted is False:
                 wanted = None
         # One input that requires grad is enough, so the best founded one counts.
-        most = Presumed.MODE if modes.presumed == "method" else _SURE
+        most = Presumed.MODE if modes.presumed == "typical" else _SURE
         presumed = _LEVELS[min(support, most)] if wanted else doubt if wanted is False else None
         return Flow(wanted, modes.records, cut, modes.switched, modes.inferring, presumed)
 

@@ -194,10 +194,14 @@ def _overriding(entries: list[Entry], method: str) -> list[Instance]:
     return [module for module in modules if any(method in cls.slots for cls in module.cls.lineage)]
 
 
+FROZEN = "<frozen>"
+"""The slot of a module that cannot be seen, once the program has set its flags."""
+
+
 def unseen_parameter(m: Machine, model: Unknown) -> Tensor:
     """Stands for any parameter of a module that cannot be seen."""
     facts = Facts(leaf=True, parameter=True)
-    if m.presumes:
+    if m.presumes and FROZEN not in model.slots:
         presumed = Presumed.CALL if m.has_frozen else Presumed.MODEL
         facts = facts._replace(requires_grad=True, presumed=presumed)
     tensor = vague_tensor(m, facts)

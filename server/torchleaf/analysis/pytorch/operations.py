@@ -252,7 +252,7 @@ class _Results:
         if view is not False and flow.recording is not True and result.differentiable is not False:
             # A view made without recording is a leaf that copies the flag, yet gets no gradient.
             copied = both(self.flag_of_base(source), view and result.differentiable)
-            facts = facts._replace(requires_grad=None if source.guess else copied)
+            facts = facts._replace(requires_grad=None if source.presumed else copied)
         if view is not False:
             facts = facts._replace(inference=source.inference if view else None)
         if self.outcome.returns_self is False and self.outcome.in_place is False:

@@ -70,7 +70,8 @@ def _overwrite(
     if result is not None and common(own).contiguous not in (None, result.contiguous):
         update(m, tensor, lambda facts: facts._replace(contiguous=result.contiguous))
     if any(
-        both(option.wanted, option.recording) is not False or option.cut for option in leaves(flow)
+        both(option.wanted, option.recording) is not False or option.cut or option.presumed
+        for option in leaves(flow)
     ):
         _update_relatives(m, tensor, step, flow, surely)
 

@@ -27,7 +27,7 @@ from torchleaf.analysis.results import EntryKind, Result
 from torchleaf.analysis.schedule.budgets import fund
 from torchleaf.analysis.schedule.leftovers import leftovers, run_leftover
 from torchleaf.analysis.schedule.observations import Observations
-from torchleaf.analysis.schedule.states import allow_for_any_time
+from torchleaf.analysis.schedule.states import allow_for_any_mode, allow_for_any_time
 from torchleaf.analysis.schedule.units import Unit, as_method, callable_of, callers_first, name_of
 from torchleaf.source.text import Source
 
@@ -172,6 +172,7 @@ class _Schedule:
         kind: EntryKind | None = None if depth else "uncalled"
         if not self.reuse(kind, function.node):
             with self.entry(kind, function.node), self.closures(depth):
+                allow_for_any_mode(self.m, function.node)
                 self.call(callee)
 
     @contextmanager
@@ -186,7 +187,7 @@ class _Schedule:
         if closures and depth < limits.DEEPEST_CLOSURE:
             # They may run at any time, so what they share with their maker is no longer sure.
             escape(m, [unit for unit in closures if isinstance(unit, Function)])
-            m.switch(lambda modes: modes._replace(presumed="method"))
+            m.switch(lambda modes: modes._replace(presumed="typical"))
             self.enter_all(closures, depth + 1)
 
     def enter_class(self, cls: Class, depth: int) -> None:
@@ -208,7 +209,7 @@ class _Schedule:
         self.entered.update(unit.node for unit in cls.methods if name_of(unit) == "__init__")
         escape(m, [instance], Reach.LATER)
         on = None if cls.derives(FUNCTION) else True
-        m.switch(lambda modes: modes._replace(recording=on and modes.recording, presumed="method"))
+        m.switch(lambda modes: modes._replace(recording=on and modes.recording, presumed="typical"))
         return instance
 
     def sweep(self) -> None:

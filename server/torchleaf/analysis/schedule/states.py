@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from torchleaf.analysis.core.choices import leaves
 from torchleaf.analysis.core.escape import DEFAULTS, Reach, escape, forget_name
 from torchleaf.analysis.core.machine import Frame, Machine
-from torchleaf.analysis.core.places import Site
+from torchleaf.analysis.core.places import FunctionNode, Site
 from torchleaf.analysis.core.tensors import Modes
 from torchleaf.analysis.core.values import Class, Dict, Function, List, Module, Native, Scope
 from torchleaf.analysis.presume.names import ABOUT_DEVICES
@@ -40,9 +40,26 @@ def allow_for_any_time(m: Machine) -> None:
             modes = modes._replace(device=None, legacy_device=None, dtype=None)
         if "set_device" in switches:
             modes = modes._replace(gpu=m.unknown("int"))
-        return modes._replace(recording=modes.recording or None, presumed="function")
+        return modes._replace(recording=modes.recording or None, presumed="needed")
 
     m.switch(later)
+
+
+def allow_for_any_mode(m: Machine, function: FunctionNode) -> None:
+    """A caller may run it under `no_grad`, unless it always comes to a `backward`."""
+    if not _always_trains(function.body if isinstance(function.body, list) else []):
+        m.switch(lambda modes: modes._replace(presumed="typical"))
+
+
+def _always_trains(block: list[ast.stmt]) -> bool:
+    for node in block:
+        if isinstance(node, ast.For | ast.While | ast.With) and _always_trains(node.body):
+            return True
+        if isinstance(node, ast.Expr | ast.Assign) and "backward" in effects_of(node).calls:
+            return True
+        if ast.Return in effects_of(node).kinds and not isinstance(node, FUNCTIONS):
+            break
+    return False
 
 
 def start_blank(m: Machine, block: Sequence[ast.stmt], before: ast.stmt | None) -> None:

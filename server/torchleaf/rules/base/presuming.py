@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from torchleaf.analysis.core.tensors import Facts, Presumed
+from torchleaf.analysis.core.tensors import Facts, Modes, Presumed
 
 _WORDS = {
     Presumed.CALL: "calls that are not followed keep the graph",
@@ -16,6 +16,17 @@ _WORDS = {
 def presumption(level: Presumed | None) -> str:
     """A clause for after "presuming that". Empty if there is nothing to state."""
     return _WORDS.get(level, "") if level else ""
+
+
+def presumption_to_raise(level: Presumed | None, modes: Modes | None = None) -> str:
+    """The same, for what would not raise under `no_grad`. `modes` are given if they decide."""
+    rests_on_mode = level is Presumed.MODE or (modes and modes.presumed == "typical")
+    return presumption(level) or ("gradients are enabled" if rests_on_mode else "")
+
+
+def device_presumption(facts: Facts) -> str:
+    is_presumed = facts.device is not None and facts.device.role == "on a gpu"
+    return "the model and its inputs are on a GPU" if is_presumed else ""
 
 
 def is_founded(level: Presumed | None, least: Presumed) -> bool:

@@ -17,7 +17,7 @@ from torchleaf.rules.base.cures import Cure, OnDeviceOf, RegisterBuffer
 from torchleaf.rules.base.discards import discards, loop_discards
 from torchleaf.rules.base.finding import Label, Mistake
 from torchleaf.rules.base.notes import DEFAULT_DEVICE, NO_GPU, ONLY_ON_CPU
-from torchleaf.rules.base.presuming import presumption
+from torchleaf.rules.base.presuming import device_presumption, presumption
 from torchleaf.rules.base.rule import Evidence, Rule
 from torchleaf.rules.base.strays import ancestry, held_plainly
 from torchleaf.rules.base.wording import code, condition_note, device_name, named
@@ -163,7 +163,8 @@ def check(evidence: Evidence) -> Iterator[Mistake]:
             if evidence.source in (stray.placed.site.source, event.place.site.source):
                 yield from _for_typical_caller(mistake, stray.placed)
         else:
-            yield replace(mistake, presumes=presumption(Presumed.BATCH) if is_batch(stray) else "")
+            batch = presumption(Presumed.BATCH) if is_batch(stray) else ""
+            yield replace(mistake, presumes=batch or device_presumption(other))
 
 
 def _for_typical_caller(mistake: Mistake, made: Place) -> Iterator[Mistake]:

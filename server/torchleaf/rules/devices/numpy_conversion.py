@@ -12,7 +12,7 @@ from torchleaf.analysis.core.tensors import Presumed, off_cpu
 from torchleaf.analysis.pytorch.arrays import ELEMENTWISE
 from torchleaf.rules.base.cures import Cure, Detach, UseTorch
 from torchleaf.rules.base.finding import Label, Mistake
-from torchleaf.rules.base.presuming import is_founded, presumption
+from torchleaf.rules.base.presuming import device_presumption, is_founded, presumption_to_raise
 from torchleaf.rules.base.rule import Evidence, Rule, certainty, rests_on_caller
 from torchleaf.rules.base.wording import condition_note, device_name, named, quoted
 
@@ -108,11 +108,13 @@ def check(evidence: Evidence) -> Iterator[Mistake]:
                 Label(made if tracked else None, "it requires grad from here"),
                 Label(facts.placed if on_gpu else None, "its device is chosen here"),
             ],
-            certainty(event, hit.conditions, partly=tracked is None or bool(facts.guess)),
+            certainty(event, hit.conditions, partly=tracked is None or bool(facts.presumed)),
             raises="RuntimeError" if tracked else "TypeError",
             notes=condition_note(hit.conditions),
             cures=cures,
-            presumes=presumption(facts.guess) if tracked and not on_gpu else "",
+            presumes=device_presumption(facts)
+            if on_gpu
+            else presumption_to_raise(facts.presumed, hit.value.modes),
         )
 
 

@@ -8,6 +8,7 @@ from torchleaf.analysis.core.tensors import Facts
 from torchleaf.rules.base.cures import Respell
 from torchleaf.rules.base.finding import Label, Mistake
 from torchleaf.rules.base.non_leaves import origin_of
+from torchleaf.rules.base.presuming import presumption_to_raise
 from torchleaf.rules.base.rule import Evidence, Rule, certainty, rests_on_caller
 from torchleaf.rules.base.wording import condition_note, cpu_note, owner_of, quoted
 
@@ -76,6 +77,7 @@ def check(evidence: Evidence) -> Iterator[Mistake]:
             raises="RuntimeError",
             notes=condition_note(hit.conditions) + cpu_note(facts),
             cures=origin.cures + as_method if origin.is_lost_leaf else as_method + origin.cures,
+            presumes=presumption_to_raise(facts.presumed),
             cause=origin.made.place,
         )
 

@@ -9,7 +9,7 @@ from torchleaf.analysis.core.places import Place
 from torchleaf.analysis.core.tensors import Facts, Presumed, Step
 from torchleaf.rules.base.cures import Cure, OutOfPlace, StopRecording
 from torchleaf.rules.base.finding import Label, Mistake
-from torchleaf.rules.base.presuming import presumption
+from torchleaf.rules.base.presuming import presumption_to_raise
 from torchleaf.rules.base.rule import Evidence, Rule, certainty, rests_on_caller
 from torchleaf.rules.base.wording import condition_note, operation, owner_of, quoted
 from torchleaf.source.index import index_of
@@ -117,10 +117,11 @@ def _changed_part(event: Overwritten) -> Iterator[Mistake]:
         "so changing it in place will raise",
         Label(event.place, "in place, while autograd records"),
         [Label(split.place, "the views are made here")],
-        certainty(event, hit.conditions, partly=bool(target.presumed)),
+        certainty(event, hit.conditions),
         raises="RuntimeError",
         notes=condition_note(hit.conditions),
         cures=[OutOfPlace(event.place)],
+        presumes=presumption_to_raise(target.presumed, hit.value.modes),
         cause=owner,
     )
 
@@ -152,7 +153,7 @@ def check(evidence: Evidence) -> Iterator[Mistake]:
             raises="RuntimeError",
             notes=condition_note(hit.conditions),
             cures=[cure],
-            presumes=presumption(leaf.presumed),
+            presumes=presumption_to_raise(leaf.presumed, hit.value.modes),
             cause=owner,
         )
 

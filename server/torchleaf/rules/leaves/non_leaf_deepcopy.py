@@ -8,6 +8,7 @@ from torchleaf.analysis.core.tensors import Facts
 from torchleaf.rules.base.cures import Detach
 from torchleaf.rules.base.finding import Label, Mistake
 from torchleaf.rules.base.non_leaves import origin_of
+from torchleaf.rules.base.presuming import presumption_to_raise
 from torchleaf.rules.base.rule import Evidence, Rule, certainty, rests_on_caller
 from torchleaf.rules.base.wording import condition_note, cpu_note, named, quoted
 
@@ -75,6 +76,7 @@ def check(evidence: Evidence) -> Iterator[Mistake]:
             raises="RuntimeError",
             notes=condition_note(hit.conditions) + cpu_note(facts),
             cures=cures,
+            presumes=presumption_to_raise(facts.presumed),
             cause=origin.made.place,
         )
 

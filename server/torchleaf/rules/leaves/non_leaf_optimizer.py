@@ -6,7 +6,7 @@ from torchleaf.analysis.core.events import OptimizerBuilt
 from torchleaf.analysis.core.tensors import Presumed
 from torchleaf.rules.base.finding import Label, Mistake
 from torchleaf.rules.base.non_leaves import origin_of
-from torchleaf.rules.base.presuming import is_non_leaf, presumption
+from torchleaf.rules.base.presuming import is_non_leaf, presumption_to_raise
 from torchleaf.rules.base.rule import Evidence, Rule, certainty
 from torchleaf.rules.base.wording import condition_note, cpu_note, named
 
@@ -63,7 +63,7 @@ def check(evidence: Evidence) -> Iterator[Mistake]:
                 raises="ValueError",
                 notes=condition_note(hit.conditions) + cpu_note(facts),
                 cures=origin.cures,
-                presumes=presumption(facts.presumed),
+                presumes=presumption_to_raise(facts.presumed),
                 cause=origin.made.place,
             )
 
