@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import ast
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from tests import oracle
 from tests.oracle_checks.programs import COMMAND_LINES, Draft
@@ -44,19 +46,30 @@ def command_lines(draft: Draft) -> list[list[str]]:
     return COMMAND_LINES if any("parse_args" in forms[0] for forms in draft) else [[]]
 
 
+def titled_programs(table: str) -> dict[str, str]:
+    """The programs of a file in this folder, by their `## titles`."""
+    parts = re.split(r"^## (.*)\n", Path(__file__).with_name(table).read_text(), flags=re.MULTILINE)
+    return dict(zip(parts[1::2], parts[2::2], strict=True))
+
+
 def as_draft(text: str) -> Draft:
     return [[line] for line in text.splitlines()]
 
 
-def judge(*drafts: Draft) -> list[Verdict]:
-    jobs = [(draft, command_lines(draft)) for draft in drafts]
+def recorded(recorder: str, jobs: list[tuple[object, ...]]) -> list[Any]:
+    """What a function of `recording` gives for each job, in the process that has torch."""
     ran = oracle.run(
         f"import sys; sys.path.insert(0, {_ROOT!r})\n"
-        "from tests.oracle_checks.recording import record\n"
-        f"RESULT = [record(*job) for job in {jobs!r}]"
+        f"from tests.oracle_checks.recording import {recorder}\n"
+        f"RESULT = [{recorder}(*job) for job in {jobs!r}]"
     )
     assert ran.ok, ran.error
-    return [verdict_on(**recorded) for recorded in ran.result]
+    return ran.result
+
+
+def judge(*drafts: Draft) -> list[Verdict]:
+    jobs = [(draft, command_lines(draft)) for draft in drafts]
+    return [verdict_on(**run) for run in recorded("record", jobs)]
 
 
 def verdict_on(text: str, error: str | None, seen: list, ran: list[int]) -> Verdict:
@@ -76,11 +89,15 @@ def verdict_on(text: str, error: str | None, seen: list, ran: list[int]) -> Verd
     return verdict
 
 
+def branches(source: Source) -> list[ast.AST]:
+    return [node for node in ast.walk(source.parsed.tree) if isinstance(node, _BRANCHES)]
+
+
 def _false_alarms(report: Report, ran: set[int]) -> list[str]:
     """The findings that say that a program which ran to its end will raise."""
     source = report.source
     # A warning may be about a path that no run took. An error holds for every path.
-    one_path = not any(isinstance(node, _BRANCHES) for node in ast.walk(source.parsed.tree))
+    one_path = not branches(source)
     # A function's line may have run, but not for the call that a finding is about.
     functions = [node for node in ast.walk(source.parsed.tree) if isinstance(node, ast.FunctionDef)]
     called = {line for node in functions for line in range(node.lineno, node.end_lineno + 1)}

@@ -1,7 +1,7 @@
 """The long form of the comparison: `python -m tests.oracle_checks.measure FIRST_SEED PROGRAMS`.
 
-Even seeds give straight-line programs. It runs torch in its own process, which is quicker than
-the oracle's fork for each program.
+Even seeds give straight-line programs, and `--open` gives open ones. It runs torch in its own
+process, which is quicker than the oracle's fork for each program.
 """
 
 from __future__ import annotations
@@ -9,19 +9,23 @@ from __future__ import annotations
 import argparse
 import ast
 import gc
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from random import Random
 
 import torch
 
 from tests.oracle_checks.compare import Verdict, as_draft, command_lines, verdict_on
+from tests.oracle_checks.compare_open import OpenVerdict, open_verdict
+from tests.oracle_checks.open_programs import CALLER, open_draft
 from tests.oracle_checks.programs import Draft, draft
-from tests.oracle_checks.recording import record
+from tests.oracle_checks.recording import record, record_open
 from torchleaf.runtime.agent import simulation
 
 
 def judge(one: Draft) -> Verdict:
+    if any("oracle_checks.hidden" in forms[0] for forms in one):
+        return open_verdict(record_open(one))
     return verdict_on(**record(one, command_lines(one)))
 
 
@@ -59,7 +63,7 @@ def _without(text: str, line: int) -> Iterator[str]:
 
 
 def _is_preamble(line: str) -> bool:
-    return "import " in line or "parser" in line
+    return "import " in line or "parser" in line or line.startswith(CALLER)
 
 
 def show(seed: int, verdict: Verdict, cut_down: bool) -> None:
@@ -84,12 +88,15 @@ def main() -> int:
     parser.add_argument("first_seed", type=int)
     parser.add_argument("programs", type=int)
     parser.add_argument("--shrink", type=int, default=3, help="how many failures to cut down")
+    parser.add_argument("--open", action="store_true", help="hide part of each program")
     args = parser.parse_args()
     start_torch()
-    totals: dict[str, Counter[str]] = {"straight-line": Counter(), "branching": Counter()}
+    totals: dict[str, Counter[str]] = defaultdict(Counter)
     for seed in range(args.first_seed, args.first_seed + args.programs):
-        verdict = judge(draft(Random(seed), straight=seed % 2 == 0))
-        totals["branching" if seed % 2 else "straight-line"].update(
+        random = Random(seed)
+        verdict = judge(open_draft(random) if args.open else draft(random, straight=seed % 2 == 0))
+        total = totals["open" if args.open else "branching" if seed % 2 else "straight-line"]
+        total.update(
             programs=1,
             finished=verdict.error is None,
             facts=verdict.facts,
@@ -97,6 +104,8 @@ def main() -> int:
             wrong=len(verdict.wrong),
             false_alarms=len(verdict.false_alarms),
         )
+        if isinstance(verdict, OpenVerdict):
+            total.update(presumed=verdict.presumed, findings=verdict.findings)
         if verdict.wrong or verdict.false_alarms:
             show(seed, verdict, cut_down=args.shrink > 0)
             args.shrink -= 1

@@ -43,7 +43,7 @@ _DEEPEST_BLOCK = 3
 
 
 @dataclass(frozen=True)
-class _Scope:
+class Scope:
     readable: tuple[str, ...]
     writable: tuple[str, ...]
     functions: tuple[str, ...] = ()
@@ -52,26 +52,26 @@ class _Scope:
     exits: tuple[str, ...] = ()
     is_local: bool = False
 
-    def inner(self, *exits: str) -> _Scope:
+    def inner(self, *exits: str) -> Scope:
         changes = {"indent": self.indent + 1, "depth": self.depth + 1, "exits": self.exits + exits}
-        return _Scope(**{**vars(self), **changes})
+        return Scope(**{**vars(self), **changes})
 
 
 def draft(random: Random, straight: bool) -> Draft:
     """A straight-line program has no branch, loop, `try`, or value from the command line."""
-    writer = _Writer(random, straight)
+    writer = Writer(random, straight, DECIDED if straight else UNDECIDED)
     writer.program()
     return writer.lines
 
 
-class _Writer:
-    def __init__(self, random: Random, straight: bool) -> None:
+class Writer:
+    def __init__(self, random: Random, straight: bool, grammar: dict[str, list[str]]) -> None:
         self.random = random
         self.straight = straight
-        self.grammar = DECIDED if straight else UNDECIDED
+        self.grammar = grammar
         self.lines: Draft = []
 
-    def expand(self, form: str, scope: _Scope) -> str:
+    def expand(self, form: str, scope: Scope) -> str:
         random = self.random
         new, other = random.sample(scope.writable, 2)
 
@@ -88,7 +88,7 @@ class _Writer:
 
         return fill(form, 0)
 
-    def line(self, scope: _Scope, form: str, last: str = "pass") -> None:
+    def line(self, scope: Scope, form: str, last: str = "pass") -> None:
         forms = [self.expand(form, scope) for _ in range(_SPARES)] + [last]
         if scope.is_local:
             # Assigning to a global's name would make it a local, unbound in every other line.
@@ -105,17 +105,17 @@ class _Writer:
         names = ("a", "b", "c", "d", "e")
         self.fixed("a = torch.randn(2, 2, requires_grad=True)")
         for known, name in enumerate(names[1:], 1):
-            scope = _Scope(names[:known], names)
+            scope = Scope(names[:known], names)
             self.line(scope, f"{name} = torch.randn(2, 2, <options>)", f"{name} = a * 2")
         self.fixed('items = [a, b]\ntable = {"k": c}\nbox = types.SimpleNamespace(item=d)')
-        scope = _Scope(names, names)
+        scope = Scope(names, names)
         self.modules(scope)
         for name in ("first", "second")[: self.random.randrange(3)]:
             self.function(name, scope)
-            scope = _Scope(names, names, (*scope.functions, name))
+            scope = Scope(names, names, (*scope.functions, name))
         self.block(scope, self.random.randint(10, 30 if self.straight else 16))
 
-    def modules(self, scope: _Scope) -> None:
+    def modules(self, scope: Scope) -> None:
         self.line(scope, "layer = <layer>", "layer = nn.Linear(2, 2)")
         self.line(scope, "net = nn.Sequential(nn.Linear(2, 2), <layer>)", "net = nn.Sequential()")
         self.fixed("class Model(nn.Module):\n    def __init__(self):\n        super().__init__()")
@@ -123,13 +123,13 @@ class _Writer:
         self.fixed("self.weight = nn.Parameter(torch.randn(2, 2))", 2)
         self.fixed('self.register_buffer("scale", torch.ones(2))', 2)
         self.fixed("def forward(self, x):", 1)
-        body = _Scope(("x", "y", "self.weight", "self.scale"), ("x", "y"), indent=2, is_local=True)
+        body = Scope(("x", "y", "self.weight", "self.scale"), ("x", "y"), indent=2, is_local=True)
         self.fixed("y = self.inner(x)", 2)
         self.line(body, "<new> = <binary>")
         self.fixed("return y", 2)
         self.fixed("model = Model()")
 
-    def function(self, name: str, outer: _Scope) -> None:
+    def function(self, name: str, outer: Scope) -> None:
         if self.random.random() < 0.25:
             self.fixed(self.expand("<decorator>", outer))
         self.fixed(f"def {name}(x, y):")
@@ -138,38 +138,38 @@ class _Writer:
             self.fixed("global e", 1)
             writable += ("e",)
         exits = () if self.straight else ("return <t>",)
-        scope = _Scope(("x", "y", *writable, "a"), writable, outer.functions, 1, 1, exits, True)
+        scope = Scope(("x", "y", *writable, "a"), writable, outer.functions, 1, 1, exits, True)
         if self.random.random() < 0.3:
             self.fixed("def closure(u, v):\n    nonlocal y", 1)
-            inner = _Scope(("u", "v", "x", "y"), ("u", "y"), (), 2, 2, (), True)
+            inner = Scope(("u", "v", "x", "y"), ("u", "y"), (), 2, 2, (), True)
             self.block(inner, 2)
             self.line(inner, "return <expression>", "return u")
-            scope = _Scope(scope.readable, writable, ("closure",), 1, 1, exits, True)
+            scope = Scope(scope.readable, writable, ("closure",), 1, 1, exits, True)
             self.line(scope, "x = closure(<t>, <t>)")
         self.block(scope, self.random.randint(1, 3))
         self.line(scope, "return <expression>", "return x")
 
-    def block(self, scope: _Scope, length: int) -> None:
+    def block(self, scope: Scope, length: int) -> None:
         kinds = [self.simple, self.setting, self.within, self.branch, self.loop, self.attempt]
         weights = [24, 1, 3, 5, 3, 1][: 2 if scope.depth >= _DEEPEST_BLOCK else None]
         weights = weights[: 3 if self.straight else None]
         for write in self.random.choices(kinds[: len(weights)], weights, k=length):
             write(scope)
 
-    def body(self, scope: _Scope, *exits: str) -> None:
+    def body(self, scope: Scope, *exits: str) -> None:
         self.block(scope.inner(*exits), self.random.randint(1, 4))
 
-    def simple(self, scope: _Scope) -> None:
+    def simple(self, scope: Scope) -> None:
         self.line(scope, "<statement>")
 
-    def setting(self, scope: _Scope) -> None:
+    def setting(self, scope: Scope) -> None:
         self.line(scope, "<setting>")
 
-    def within(self, scope: _Scope) -> None:
+    def within(self, scope: Scope) -> None:
         self.line(scope, "with <context>:", "with torch.no_grad():")
         self.body(scope)
 
-    def branch(self, scope: _Scope) -> None:
+    def branch(self, scope: Scope) -> None:
         self.line(scope, "if <condition>:", "if args.p:")
         self.body(scope)
         if scope.exits and self.random.random() < 0.4:
@@ -181,7 +181,7 @@ class _Writer:
             self.fixed("else:", scope.indent)
             self.body(scope)
 
-    def loop(self, scope: _Scope) -> None:
+    def loop(self, scope: Scope) -> None:
         self.line(scope, "<loop>", "for count in range(args.n):")
         if scope.is_local:
             self.lines[-1] = [form.replace("count", "_") for form in self.lines[-1]]
@@ -190,11 +190,11 @@ class _Writer:
             self.fixed("else:", scope.indent)
             self.body(scope)
 
-    def attempt(self, scope: _Scope) -> None:
+    def attempt(self, scope: Scope) -> None:
         self.fixed("try:", scope.indent)
         self.body(scope, "raise ValueError")
         self.fixed("except Exception:", scope.indent)
         self.body(scope)
         if self.random.random() < 0.2:
             self.fixed("finally:", scope.indent)
-            self.body(_Scope(**{**vars(scope), "exits": ()}))
+            self.body(Scope(**{**vars(scope), "exits": ()}))

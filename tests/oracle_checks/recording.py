@@ -18,6 +18,8 @@ from typing import Any
 import torch
 from torch.utils._device import DeviceContext
 
+from tests.oracle_checks.open_programs import QUIRKS, TYPICAL
+
 _FILENAME = "<generated>"
 _MOST_REPAIRS = 12
 
@@ -152,3 +154,10 @@ def record(draft: list[list[str]], command_lines: list[list[str]]) -> dict[str, 
     seen = [[*place, sorted(facts)] for place, facts in recorder.seen.items()]
     text = "\n".join(lines) + "\n"
     return {"text": text, "error": recorder.error, "seen": seen, "ran": sorted(recorder.ran)}
+
+
+def record_open(draft: list[list[str]]) -> dict[str, dict[str, Any]]:
+    """The draft is repaired for the typical hidden half. With another, it may raise."""
+    typical = record(draft, [[]])
+    repaired = [[line] for line in typical["text"].splitlines()]
+    return {TYPICAL: typical} | {quirk: record(repaired, [[quirk]]) for quirk in QUIRKS}

@@ -10,11 +10,10 @@ from __future__ import annotations
 
 import re
 from functools import cache
-from pathlib import Path
 
 import pytest
 
-from tests.oracle_checks.compare import Verdict, as_draft, judge, report_on
+from tests.oracle_checks.compare import Verdict, as_draft, judge, report_on, titled_programs
 from tests.oracle_checks.programs import ARGUMENTS, IMPORTS
 
 _TENSORS = "w = torch.ones(3, requires_grad=True); h = w * 2; t = torch.ones(3)\n"
@@ -22,10 +21,9 @@ _TENSORS = "w = torch.ones(3, requires_grad=True); h = w * 2; t = torch.ones(3)\
 
 @cache
 def _programs(table: str) -> dict[str, str]:
-    parts = re.split(r"^## (.*)\n", Path(__file__).with_name(table).read_text(), flags=re.MULTILINE)
     return {
         title: IMPORTS + ARGUMENTS * ("args." in code) + _TENSORS + code
-        for title, code in zip(parts[1::2], parts[2::2], strict=True)
+        for title, code in titled_programs(table).items()
     }
 
 

@@ -198,7 +198,7 @@ _GRAMMAR = {
 DECIDED = {name: _forms(text) for name, text in _GRAMMAR.items()}
 
 # Forms whose value depends on the command line or on chance.
-_OPEN = {
+_UNDECIDED = {
     "flag": "args.p",
     "device": 'args.device ; args.device ; ("cuda" if args.q else "cpu")',
     "dtype": "getattr(torch, args.dtype) ; (torch.float64 if args.p else torch.float32)",
@@ -207,4 +207,46 @@ _OPEN = {
     "setting": "count += 1 ; count += 1",
     "storing": "items = [each for each in items if each.requires_grad] or [<t>]",
 }
-UNDECIDED = {name: forms + _forms(_OPEN.get(name, "")) for name, forms in DECIDED.items()}
+UNDECIDED = {name: forms + _forms(_UNDECIDED.get(name, "")) for name, forms in DECIDED.items()}
+
+# For programs whose `model`, `criterion` and `cfg` come from code that the analysis cannot see.
+_OPEN = {
+    "expression": """
+        <factory> ; <wrapped> ; <unary> ; <unary> ; <binary> ; <binary> ; <binary> ; <reduction>
+        <view> ; <indexed> ; <move> ; <move> ; <cast> ; <cut> ; <joined> ; <applied> ; <applied>
+        <applied> ; <scaled> ; <scaled> ; <held> ; <v> ; <in place>
+    """,
+    "module": "model",
+    "applied": """
+        model(<t>) ; model(<t>.to(device)) ; model(<t>.to(device)) ; criterion(<t>, <t>)
+        smooth(<t>) ; model.forward(<t>) ; <call>
+    """,
+    "scaled": """
+        (<t> * cfg.scale) ; (cfg.scale * <t>) ; (<t> + cfg.scale) ; (<t> / cfg.scale)
+        (<t> * len(<v>)) ; (<t> * schedule()) ; (torch.ones(2) * cfg.scale)
+    """,
+    "held": "model.weight ; model.bias ; next(model.parameters())",
+    "joined": "torch.cat([<t>, <t>])[:2] ; torch.stack((<t>, <t>)).mean(0) ; sum([<t>, <t>])",
+    "statement": """
+        <binding> ; <binding> ; <binding> ; <binding> ; <binding> ; <binding> ; <binding>
+        <binding> ; <write> ; <write> ; <flagging> ; <gradient> ; <on module> ; <unpacking>
+    """,
+    "unpacking": "<new>, <other> = <t>, <t> ; <new>, <other> = <t>.max(0) ; report(<t>)",
+    "on module": """
+        model.to(device) ; model.cpu() ; model.eval() ; model.train() ; model.double()
+        model.requires_grad_(<flag>) ; model(<t>).sum().backward()
+    """,
+    "setting": "<binding>",
+    "condition": "cfg.verbose ; <v>.requires_grad ; <v>.is_cuda ; <v>.is_leaf ; model.training",
+    "loop": "for count in range(2): ; for count in range(cfg.steps):",
+    "risk": """
+        <v>.numpy() ; <v>.cpu().numpy() ; <v>.detach().numpy() ; <v>.requires_grad = <flag>
+        <v>.add_(1) ; <new> -= 1 ; torch.optim.SGD([<v>], lr=0.1) ; copy.deepcopy(<v>)
+        <new> = <v> + torch.ones(2, 2) ; <new> = <v> * torch.ones(2, 2).cuda() ; <new> = model(<v>)
+        <v>.sum().backward() ; <new>.sum().backward(); <new>.grad.zero_()
+        <new> = <v>.exp().sum(); <new>.backward(); <new>.backward()
+        <new> = <v>.exp(); <new>.mul_(2); <new>.sum().backward() ; <v>.requires_grad_()
+        <new> = <v>.detach().sum(); <new>.backward() ; <new> = <new> - 0.1 * <new>.grad
+    """,
+}
+OPEN = DECIDED | {name: _forms(text) for name, text in _OPEN.items()}
