@@ -222,6 +222,8 @@ def augmented(m: Machine, op: ast.operator, old: Value, other: Value) -> Value:
     if isinstance(old, Unknown) and old.kind is None and (tensor := as_tensor(new)) is not None:
         # If it was a tensor, this is that very one, which keeps its flags unless it joins a graph.
         update(m, tensor, _perhaps_in_place)
+        if old.likely and old.likely.requires_grad is False:
+            old.likely = old.likely._replace(leaf=None, requires_grad=None)
     if isinstance(old, List) and isinstance(new, List):
         m.write(old, ITEMS, new.items)
         return old

@@ -31,6 +31,7 @@ from torchleaf.analysis.core.values import (
     CHILDREN,
     INSTANCE,
     MISSING,
+    NONE,
     RETURNS,
     Absent,
     Const,
@@ -101,9 +102,10 @@ def _set(m: Machine, symbol: Unknown, name: str, value: Value) -> None:
 
 @item_getter(Unknown)
 def _get_item(m: Machine, symbol: Unknown, index: Value) -> Value:
-    if symbol.shadow is None and symbol.likely and isinstance(index, Tuple | Slice):
+    is_for_tensor = isinstance(index, Tuple | Slice) or index == NONE
+    if symbol.likely and is_for_tensor:
         shadow(m, symbol)
-    is_holder = symbol.role in ("output", "batch") and not isinstance(index, Tuple | Slice | Tensor)
+    is_holder = symbol.role in ("output", "batch") and not (is_for_tensor or type(index) is Tensor)
     if (
         symbol.shadow
         and not is_holder

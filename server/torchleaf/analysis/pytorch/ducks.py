@@ -74,7 +74,9 @@ def _shared_method(call: Call) -> Value | None:
 @duck_method.supply
 def _other_method(call: Call) -> Value | None:
     method = tensor_method(call.name)
-    if method is None or call.name in ("values", "indices", "type", "apply_", "size"):
+    if method is None or call.name in ("values", "indices", "apply_", "size"):
+        return None
+    if call.name == "type" and len(call.values()) == 1:
         return None
     if (symbol := _symbol(call)) is not None:
         shadow(call.m, symbol)

@@ -163,8 +163,14 @@ def check(evidence: Evidence) -> Iterator[Mistake]:
             if evidence.source in (stray.placed.site.source, event.place.site.source):
                 yield from _for_typical_caller(mistake, stray.placed)
         else:
-            batch = presumption(Presumed.BATCH) if is_batch(stray) else ""
-            yield replace(mistake, presumes=batch or device_presumption(other))
+            yield replace(mistake, presumes=_presumption(event, stray, other))
+
+
+def _presumption(event: DevicesMixed, stray: Facts, other: Facts) -> str:
+    if is_batch(stray):
+        return presumption(Presumed.BATCH)
+    is_unseen_call = event.operation.endswith("(...)")
+    return "the model does not move its input" if is_unseen_call else device_presumption(other)
 
 
 def _for_typical_caller(mistake: Mistake, made: Place) -> Iterator[Mistake]:
