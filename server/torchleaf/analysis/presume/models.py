@@ -34,6 +34,7 @@ from torchleaf.analysis.pytorch.placement import placement_of
 from torchleaf.source.effects import effects_of
 from torchleaf.source.syntax import last_name
 
+MODULE_METHODS = ("parameters", "named_parameters", "children", "modules", "train", "eval")
 _PLACED = "<placed>"
 
 
@@ -54,7 +55,7 @@ def as_module(symbol: Unknown) -> Unknown:
     return symbol
 
 
-@duck("parameters", "named_parameters", "children", "modules", "train", "eval")
+@duck(*MODULE_METHODS)
 def _module_method(call: Call) -> Value | None:
     """Whatever has these in a torch program is a module."""
     m, model = call.m, call.args[0]

@@ -41,6 +41,9 @@ _ALSO_OTHERS = (
     "requires_grad_",
     "clone",
 )
+_ATTRIBUTES = ("grad", "device", "dtype", "requires_grad", "is_leaf", "shape")
+TENSOR_MEMBERS = frozenset((*_ONLY_TENSORS, *_ALSO_OTHERS, *_ATTRIBUTES, "backward", "is_cuda"))
+"""Using one of these suggests that a value is a tensor."""
 _ABOUT_GRAD = re.compile("requ|grad")
 
 
@@ -94,7 +97,7 @@ def _backward(call: Call) -> Value | None:
     return backward(call) if len(call.args) == 1 else None
 
 
-@duck(".grad", ".data", ".device", ".dtype", ".requires_grad", ".is_leaf", ".T", ".shape")
+@duck(".data", ".T", *(f".{name}" for name in _ATTRIBUTES))
 def _attribute(call: Call) -> Value | None:
     m, symbol, name = call.m, _symbol(call), call.name[1:]
     if symbol is None or symbol.role == "module" or not (symbol.shadow or symbol.likely):

@@ -11,7 +11,7 @@ from torchleaf.analysis.core.values import MODULE, Const, Instance, Unknown, Val
 from torchleaf.runtime.errors import ProbeError
 from torchleaf.runtime.probe.slicing.reading import is_container
 from torchleaf.runtime.probe.tracing.absences import Absences
-from torchleaf.runtime.probe.tracing.uses import BATCH, SIZE, Role
+from torchleaf.runtime.probe.tracing.uses import BATCH, SIZE, Demand
 
 _DTYPES = "float32 float64 float16 bfloat16 int64 int32 int16 int8 uint8 bool complex64".split()
 _OTHER_NAMES = {"float": "float32", "double": "float64", "half": "float16", "long": "int64"}
@@ -80,7 +80,7 @@ class Substitutes:
         self.any = True
         if given is not None:
             self.unused_inputs.discard(name)
-            use = Role("array" if use and use.kind == "array" else "tensor", *given)
+            use = Demand("array" if use and use.kind == "array" else "tensor", *given)
         if use is not None and use.kind in ("tensor", "array"):
             code, text = _tensor(use, isinstance(node, ast.arg))
             text += ", as asked" if given else ""
@@ -92,7 +92,7 @@ class Substitutes:
         return ast.parse(code, mode="eval").body
 
 
-def _tensor(use: Role, is_argument: bool) -> tuple[str, str]:
+def _tensor(use: Demand, is_argument: bool) -> tuple[str, str]:
     arguments = [_FREE.get(str(size), str(size)) for size in use.shape]
     if use.dtype != "float32":
         arguments.append(f"dtype=torch.{use.dtype}")

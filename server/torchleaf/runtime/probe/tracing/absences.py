@@ -25,23 +25,17 @@ from torchleaf.analysis.core.values import (
     Unknown,
     Value,
 )
+from torchleaf.analysis.presume import names
+from torchleaf.analysis.presume.models import MODULE_METHODS
 from torchleaf.analysis.python.packages import dotted_name, root_of
+from torchleaf.analysis.pytorch.ducks import TENSOR_MEMBERS
 from torchleaf.runtime.probe.tracing import outside
 from torchleaf.runtime.probe.tracing.runs import Run
-from torchleaf.runtime.probe.tracing.uses import KEEPS_SHAPE, Role, Roles
-from torchleaf.source.syntax import (
-    last_name,
-)
+from torchleaf.runtime.probe.tracing.uses import KEEPS_SHAPE, Demand, Demands
+from torchleaf.source.syntax import last_name
 
-_MODULE_MEMBERS = frozenset(
-    "parameters named_parameters children named_children modules named_modules eval train "
-    "register_forward_hook register_full_backward_hook".split()
-)
-_TENSOR_MEMBERS = frozenset(
-    "to cuda cpu float double half long clone detach contiguous requires_grad_ requires_grad type "
-    "type_as view permute unsqueeze size shape device dtype grad is_leaf retain_grad backward "
-    "is_cuda pow sum mean flatten t".split()
-)
+# A stand-in must be chosen, so weaker signs count here than in the analysis.
+_TENSOR_MEMBERS = TENSOR_MEMBERS | set("type view size pow sum mean flatten t".split())
 _TAKES_ARRAY = re.compile(r"tensor|as_tensor|from_numpy|\w*Tensor")
 FACTORIES = frozenset("rand randn zeros ones empty full eye arange randint linspace".split())
 _TAKES_MODEL = re.compile(r"\w*DataParallel|Sequential|Module(List|Dict)|compile")
@@ -70,7 +64,7 @@ def _is_tensor(value: Value) -> bool:
 
 class Absences:
     def __init__(self, installed: Callable[[str], bool], given: Collection[str]) -> None:
-        self.uses = Roles()
+        self.uses = Demands()
         self.values: dict[ast.AST, Value] = {}
         """What each expression and binding was last worth."""
         self.replaced: dict[ast.AST, list[Value]] = {}
@@ -111,7 +105,7 @@ class Absences:
     def named(self, name: str, value: Value) -> None:
         """A name tells what an absent value is, where the user has described it."""
         if name in self._given and self.lacks(value):
-            self.uses.note(value, Role("tensor"))
+            self.uses.note(value, Demand("tensor"))
 
     def evaluated(self, node: ast.expr, value: Value) -> bool:
         """Whether the expression is replaced, so that what it read is not needed."""
@@ -141,18 +135,19 @@ class Absences:
         absent = [operand for operand in operands if self.lacks(operand)]
         if any(_is_tensor(operand) and not self.lacks(operand) for operand in operands):
             for option in absent:  # A scalar fits a tensor of any shape, on any device.
-                self.uses.note(option, Role("tensor", ()))
+                self.uses.note(option, Demand("tensor", ()))
             return False
         return bool(absent)
 
     def _part(self, node: ast.Attribute | ast.Subscript) -> bool:
         owner, name = self._value(node.value), last_name(node)
-        if dotted_name(owner) is None and name in _MODULE_MEMBERS:
-            self.uses.note(owner, Role("model", sure=True))
+        is_of_module = name.removeprefix("named_") in MODULE_METHODS or name.endswith("ward_hook")
+        if dotted_name(owner) is None and is_of_module:
+            self.uses.note(owner, Demand("model", sure=True))
         elif dotted_name(owner) is None and name in _TENSOR_MEMBERS:
-            self.uses.note(owner, Role("tensor"))
+            self.uses.note(owner, Demand("tensor"))
         elif isinstance(node, ast.Subscript) and self.lacks(index := self._value(node.slice)):
-            self.uses.note(index, Role("tensor", (), "int64"))
+            self.uses.note(index, Demand("tensor", (), "int64"))
         return self.lacks(owner)
 
     def _call(self, node: ast.Call, result: Value) -> bool:
@@ -176,10 +171,10 @@ class Absences:
             self.lacks(callee) and outside.makes_model(dotted)
         ):
             if outside.makes_model(dotted):
-                self.uses.note(result, Role("model", sure=True))
+                self.uses.note(result, Demand("model", sure=True))
             return True
         if "" in keywords and self.uses.of(callee):
-            self.uses.note(keywords[""], Role("tokens", sure=True))
+            self.uses.note(keywords[""], Demand("tokens", sure=True))
         if self._is_applied(node, callee, [*args, *keywords.values()]):
             return False
         if self.lacks(callee):
@@ -196,12 +191,14 @@ class Absences:
         has_data = has_tensor or (not is_part and any(map(self.lacks, operands)))
         if not has_data or _PREPARES_DATA.search(ast.unparse(node.func)):
             return False
-        if re.search("loss|criteri", ast.unparse(node.func), re.IGNORECASE):
-            self.uses.note(callee, Role("loss", sure=True))
+        if names.LOSS.search(ast.unparse(node.func)):
+            self.uses.note(callee, Demand("loss", sure=True))
         else:
-            self.uses.note(callee, Role("function" if dotted_name(callee) else "model", sure=True))
+            self.uses.note(
+                callee, Demand("function" if dotted_name(callee) else "model", sure=True)
+            )
         for value in filter(self.lacks, operands):
-            self.uses.note(value, Role("tensor"))
+            self.uses.note(value, Demand("tensor"))
         return True
 
     def _real_call(
@@ -241,17 +238,17 @@ class Absences:
         return False
 
 
-def _use_in(dotted: str, short: str, keyword: str) -> Role:
+def _use_in(dotted: str, short: str, keyword: str) -> Demand:
     """What an argument of one of torch's functions must be."""
     if keyword == "device" or (short in ("to", "cuda", "device") and not keyword):
-        return Role("device", sure=True)
+        return Demand("device", sure=True)
     if _FRACTION.fullmatch(keyword) or short.startswith("Dropout"):
-        return Role("float", sure=True)
+        return Demand("float", sure=True)
     if _TAKES_MODEL.fullmatch(short):
-        return Role("model", sure=True)
+        return Demand("model", sure=True)
     if _TAKES_ARRAY.fullmatch(short):
-        return Role("array")
+        return Demand("array")
     is_layer = dotted.startswith("torch.nn.") and short[0].isupper() and short != "Parameter"
     if is_layer or short in FACTORIES or short in ("range", "view", "reshape", "manual_seed"):
-        return Role("int", sure=True)
-    return Role("tensor")
+        return Demand("int", sure=True)
+    return Demand("tensor")

@@ -31,7 +31,7 @@ from torchleaf.analysis.python.packages import dotted_name, root_of
 from torchleaf.runtime.probe.tracing.absences import FACTORIES, Absences, is_users
 from torchleaf.runtime.probe.tracing.heap import History, objects
 from torchleaf.runtime.probe.tracing.runs import Block, Run
-from torchleaf.runtime.probe.tracing.uses import Role
+from torchleaf.runtime.probe.tracing.uses import Demand
 from torchleaf.source.syntax import (
     bound_by_header,
     last_name,
@@ -148,7 +148,7 @@ class Tracer:
         if node is self._watched and self.current is not None:
             self.sightings.append((self.current, value))
             if self.absences.lacks(value):
-                self.absences.uses.note(value, Role("tensor"))
+                self.absences.uses.note(value, Demand("tensor"))
 
     def binding(self, node: Node, value: Value) -> None:
         run = self.current
@@ -265,9 +265,9 @@ class Tracer:
     def setting(self, target: Value, name: str, value: Value) -> None:
         if (run := self.current) is not None:
             if name in ("requires_grad", "grad", "data"):
-                self.absences.uses.note(target, Role("tensor"))
+                self.absences.uses.note(target, Demand("tensor"))
             elif self.absences.lacks(target) and isinstance(value, Instance):
-                self.absences.uses.note(target, Role("model", sure=True))
+                self.absences.uses.note(target, Demand("model", sure=True))
             run.unwanted |= self.absences.lacks(target)
             for obj in objects(target):
                 if isinstance(obj, (Tensor, Unknown)):

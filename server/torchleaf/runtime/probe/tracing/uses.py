@@ -27,7 +27,14 @@ _FIRST_SIZES = "in_features in_channels num_features input_size d_model embed_di
 _IMAGE_SIDES = {1: 28, 3: 32}
 
 
-class Role(NamedTuple):
+class Demand(NamedTuple):
+    """What a use asks of a stand-in.
+
+    It is kept apart from `Unknown.role`, which changes what the analysis does. It is also noted
+    for values that are known, such as a tensor made from missing data, and passes back to their
+    sources.
+    """
+
     kind: Kind
     shape: Shape = (BATCH, SIZE)
     dtype: str = "float32"
@@ -35,18 +42,18 @@ class Role(NamedTuple):
     """A use that is sure takes the place of an earlier one that is not."""
 
 
-class Roles:
+class Demands:
     def __init__(self) -> None:
         # Keyed by identity, as some values compare by content. Each entry keeps its key alive.
-        self._uses: dict[int, tuple[Value, Role]] = {}
+        self._uses: dict[int, tuple[Value, Demand]] = {}
         self._sources: dict[int, tuple[Value, Value]] = {}
         self._sizes: dict[Value, Shape] = {}
 
-    def of(self, value: Value) -> Role | None:
+    def of(self, value: Value) -> Demand | None:
         found = self._uses.get(id(value))
         return found[1] if found else None
 
-    def note(self, value: Value, use: Role) -> None:
+    def note(self, value: Value, use: Demand) -> None:
         """It also holds for what the value was moved, cast or copied from."""
         pending, seen = leaves(value), set()
         while pending:
@@ -75,9 +82,9 @@ class Roles:
 
     def multiplied(self, left: Value, right: Value) -> None:
         if sizes := self._sizes_of(right):
-            self.note(left, Role("tensor", (BATCH, sizes[0]), sure=True))
+            self.note(left, Demand("tensor", (BATCH, sizes[0]), sure=True))
         elif sizes := self._sizes_of(left):
-            self.note(right, Role("tensor", (sizes[-1], BATCH), sure=True))
+            self.note(right, Demand("tensor", (sizes[-1], BATCH), sure=True))
 
     def _sizes_of(self, value: Value) -> Shape:
         seen = set()
@@ -98,24 +105,24 @@ class Roles:
     def compared(self, name: str, args: Sequence[Value]) -> None:
         """If this is a loss, its second argument is the target."""
         if len(args) > 1 and _CLASS_LOSS.fullmatch(name):
-            self.note(args[1], Role("tensor", (BATCH,), "int64", sure=True))
+            self.note(args[1], Demand("tensor", (BATCH,), "int64", sure=True))
         elif len(args) > 1 and re.search("loss|entropy", name, re.IGNORECASE):
-            self.note(args[1], Role("tensor", (BATCH, 1), sure=True))
+            self.note(args[1], Demand("tensor", (BATCH, 1), sure=True))
 
 
 def _size(value: Value) -> int | str:
     return value.value if isinstance(value, Const) and type(value.value) is int else SIZE
 
 
-def _input_of(layer: str, sizes: Shape) -> Role | None:
+def _input_of(layer: str, sizes: Shape) -> Demand | None:
     first = sizes[0]
     if layer in ("Linear", "BatchNorm1d", "LayerNorm") or layer.endswith("Cell"):
-        return Role("tensor", (BATCH, first), sure=True)
+        return Demand("tensor", (BATCH, first), sure=True)
     if match := re.fullmatch(r"(?:Conv|ConvTranspose|BatchNorm|InstanceNorm)([123])d", layer):
         side = _IMAGE_SIDES.get(first, 16) if isinstance(first, int) else 16
-        return Role("tensor", (BATCH, first, *[side] * int(match[1])), sure=True)
+        return Demand("tensor", (BATCH, first, *[side] * int(match[1])), sure=True)
     if layer.startswith("Embedding"):
-        return Role("tensor", (BATCH, SIZE), "int64", sure=True)
+        return Demand("tensor", (BATCH, SIZE), "int64", sure=True)
     if layer in ("RNN", "LSTM", "GRU", "MultiheadAttention") or layer.endswith("coderLayer"):
-        return Role("tensor", (BATCH, BATCH, first), sure=True)
+        return Demand("tensor", (BATCH, BATCH, first), sure=True)
     return None
