@@ -56,9 +56,10 @@ def _watched(line: str, guarded: bool) -> str:
         targets = node.targets if isinstance(node, ast.Assign) else [getattr(node, "target", node)]
         parts += [ast.unparse(node), *(look for one in targets for look in _looks(one, indent))]
     start, body = " " * indent, "; ".join(parts)
-    if guarded and not text.startswith("return"):
-        return f"{start}try: {body}\n{start}except Exception: __failed__()"
-    return start + body
+    # A line whose error the program catches has not run without raising.
+    is_passed_over = guarded and not text.startswith("return")
+    handler = "__failed__()" if is_passed_over else "__raised__.add(__line__); raise"
+    return f"{start}try: {body}\n{start}except Exception: {handler}"
 
 
 def _instrument(lines: list[str]) -> tuple[CodeType, list[int]]:
@@ -88,6 +89,7 @@ class _Recorder:
         self.blamed: set[int] = set()
         self.error: str | None = None
         self.ran: set[int] = set()
+        self.raised: set[int] = set()
         self.seen: dict[tuple[int, int], set[tuple[object, ...]]] = defaultdict(set)
 
     def see(self, line: int, column: int, value: object) -> bool:
@@ -122,6 +124,7 @@ class _Recorder:
             "__name__": "__main__",
             "__see__": self.see,
             "__ran__": self.ran,
+            "__raised__": self.raised,
             "__failed__": self.failed,
             "__tensor__": torch.Tensor,
             "__no_device_block__": _no_device_block,
@@ -153,7 +156,8 @@ def record(draft: list[list[str]], command_lines: list[list[str]]) -> dict[str, 
         draft = [forms[line in recorder.blamed :] for line, forms in enumerate(draft, 1)]
     seen = [[*place, sorted(facts)] for place, facts in recorder.seen.items()]
     text = "\n".join(lines) + "\n"
-    return {"text": text, "error": recorder.error, "seen": seen, "ran": sorted(recorder.ran)}
+    ran = sorted(recorder.ran - recorder.raised)
+    return {"text": text, "error": recorder.error, "seen": seen, "ran": ran}
 
 
 def record_open(draft: list[list[str]]) -> dict[str, dict[str, Any]]:
