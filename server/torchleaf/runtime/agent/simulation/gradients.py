@@ -90,11 +90,11 @@ def _check_seeds(outputs: Any, grads: Any) -> None:
 
 
 def _patch_custom_functions() -> None:
-    forward = vars(torch.autograd.Function)["apply"].__func__
+    forward = vars(torch.autograd.Function)["apply"]
     backward = vars(BackwardCFunction)["apply"]
 
     def apply_forward(cls: type, /, *args: Any, **kwargs: Any) -> Any:
-        result = forward(cls, *args, **kwargs)
+        result = forward.__get__(None, cls)(*args, **kwargs)
         for output in tensors_in([result]):
             node = output.grad_fn
             if isinstance(node, BackwardCFunction):
