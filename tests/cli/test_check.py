@@ -155,15 +155,15 @@ def test_a_long_run_shows_progress_on_a_terminal(project, check, monkeypatch, on
 
 
 def test_the_summary_owns_up_to_calls_that_were_not_followed(project, cli, check):
-    text = "import timm, torch\nnet = timm.create_model('a')\nnet(torch.ones(2)).backward()\n"
+    text = "import zoo, torch\nnet = zoo.create_model('a')\nnet(torch.ones(2)).backward()\n"
     project({"a.py": text})
     quiet = cli("check")
     assert (quiet.status, quiet.out) == (0, "")
     assert "2 calls were not followed, and may hide mistakes; `--show-unknown`" in quiet.err
     why = "is in a package whose code is not followed"
     lines = [
-        f"a.py:2:7: not followed: `timm.create_model(...)` {why}",
-        "a.py:3:1: not followed: `net(...)` depends on `timm.create_model(...)` at line 2, "
+        f"a.py:2:7: not followed: `zoo.create_model(...)` {why}",
+        "a.py:3:1: not followed: `net(...)` depends on `zoo.create_model(...)` at line 2, "
         f"which {why}",
     ]
     assert cli("check", "--show-unknown").out.splitlines() == lines

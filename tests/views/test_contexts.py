@@ -71,8 +71,8 @@ def test_callers_that_agree_are_not_listed():
 
 
 UNKNOWN = {
-    "import timm\nnet = timm.create_model('a')\nhere = net(torch.ones(2))": (
-        f"`timm.create_model(...)` at {line(2)}, which is in a package whose code is not followed"
+    "import zoo\nnet = zoo.create_model('a')\nhere = net(torch.ones(2))": (
+        f"`zoo.create_model(...)` at {line(2)}, which is in a package whose code is not followed"
     ),
     "def f(x):\n    y = x.relu()\n    here = torch.cat([y, y])": (
         f"`x` at {line(1)}, which is an argument whose value is not known"

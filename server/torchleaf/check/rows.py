@@ -34,6 +34,7 @@ _PRESUMED = {
     Presumed.ARGUMENT: "No caller is known, so this code is presumed to be trained.",
     Presumed.BATCH: "Batches, labels and settings are presumed not to require grad.",
     Presumed.KEPT: "A call that is not followed is presumed to have left `requires_grad` on.",
+    Presumed.ADAPTER: "The adapter is presumed to train no biases of the base model.",
     Presumed.MODEL: "A model that is not seen is presumed to have trainable parameters.",
     Presumed.MODE: "A caller is presumed to leave gradients enabled, and to freeze nothing.",
 }

@@ -61,7 +61,7 @@ def sighting_of(analysis: Analysis, node: Node) -> Sighting | None:
         span = span._replace(end=span.start + len(node.arg))
     sighting = Sighting(analysis, node, span)
     is_tensor = analysis.observations.is_tensor(node)
-    known = (state.facts.tensor or state.facts.presumed for state in sighting.states)
+    known = (one.facts.tensor or one.facts.presumed or one.facts.step for one in sighting.states)
     return sighting if is_tensor and any(known) else None
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, cast
 
 from torchleaf.analysis.core.calls import Call
-from torchleaf.analysis.core.values import Class, Instance, Stream, Unknown, Value
+from torchleaf.analysis.core.values import Class, Function, Instance, Stream, Unknown, Value
 
 if TYPE_CHECKING:
     from torchleaf.analysis.core.machine import Machine
@@ -60,6 +60,10 @@ native_property: Table[Callable[[Machine, Any], Value]] = Table()
 package_call: Table[Callable[[Call], Value | None]] = Table()
 package_value: Table[Callable[[Machine, str], Value | None]] = Table()
 package_class: Table[Callable[[Machine, str], Class | None]] = Table()
+
+# By the name of a base class, for a method that nothing in the file calls. It sets the modes under
+# which the framework does, and gives those of the first arguments that are known.
+framework_hook: Table[Callable[[Machine, Function], list[Value]]] = Table()
 
 # By the name of a method, for a receiver of unknown type.
 duck: Table[Callable[[Call], Value | None]] = Table()

@@ -130,6 +130,8 @@ class Backward(Event):
     """The same, if what is presumed not to require grad does not."""
     is_presumed: bool = False
     """Whether the program shows none, and this is the typical caller's."""
+    given: Place | None = None
+    """The loss, if a helper is given it, as in `accelerator.backward(loss)`."""
     is_loss: bool = False
     is_only_result: bool = False
     """For the typical caller's: whether the function is a loss, and returns nothing else."""

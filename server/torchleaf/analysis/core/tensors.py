@@ -108,9 +108,11 @@ class Presumed(IntEnum):
     """A batch, a label or a setting does not require grad, and a batch comes on the CPU."""
     KEPT = 4
     """A call that is not followed has left a flag on."""
-    MODEL = 5
+    ADAPTER = 5
+    """An adapter that is loaded for inference leaves nothing to train, not even biases."""
+    MODEL = 6
     """A module that cannot be seen has trainable parameters, and its result depends on them."""
-    MODE = 6
+    MODE = 7
     """A caller that is not seen has left gradients enabled, and the flags of parameters alone."""
 
 
@@ -122,7 +124,9 @@ class Cut(NamedTuple):
     """How a value that came from a tensor that required grad lost its link to it."""
 
     step: Step
-    reason: Literal["detached", "not differentiable", "not recording", "left torch", "copied"]
+    reason: Literal[
+        "detached", "not differentiable", "not recording", "left torch", "copied", "frozen"
+    ]
     mode: Place | None = None
     """Where recording was turned off."""
     presumed: Presumed | None = None

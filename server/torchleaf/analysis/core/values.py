@@ -236,16 +236,17 @@ OPEN = "<open>"
 class Dict(Obj):
     """Its slots are keyed by values."""
 
-    __slots__ = ("default", "symbols")
+    __slots__ = ("cls", "default", "symbols")
 
-    def __init__(self, born: int, default: Value | None = None) -> None:
+    def __init__(self, born: int, default: Value | None = None, cls: str = "") -> None:
         super().__init__(born)
+        self.cls = cls  # Of a package's mapping: the key under which its getter is filed.
         self.default = default  # The factory of a defaultdict.
         self.symbols: dict[Unknown, None] = {}  # Those that have been keys, on any path.
 
     def empty_copy(self, born: int) -> Dict:
         """One that this one's slots can be copied into."""
-        copy = Dict(born, self.default)
+        copy = Dict(born, self.default, self.cls)
         copy.symbols.update(self.symbols)
         return copy
 

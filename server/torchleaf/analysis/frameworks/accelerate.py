@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from torchleaf.analysis.core.calls import Call
-from torchleaf.analysis.core.dispatch import native, native_property, package_class
-from torchleaf.analysis.core.escape import escape
+from torchleaf.analysis.core.dispatch import duck, native, native_property, package_class
 from torchleaf.analysis.core.machine import Machine
 from torchleaf.analysis.core.tensors import CPU, Device
 from torchleaf.analysis.core.values import (
@@ -16,11 +17,18 @@ from torchleaf.analysis.core.values import (
     Instance,
     Items,
     Tuple,
+    Unknown,
     Value,
+)
+from torchleaf.analysis.frameworks.placing import (
+    chosen_device,
+    gathered,
+    is_model,
+    place_model,
+    placed_loader,
 )
 from torchleaf.analysis.python.contexts import no_context
 from torchleaf.analysis.python.truth import known_truth
-from torchleaf.analysis.pytorch.data import LOADER, SENT_TO
 from torchleaf.analysis.pytorch.modes import autocast
 from torchleaf.analysis.pytorch.modules import module_method, move_module
 from torchleaf.analysis.pytorch.moves import Destination
@@ -36,8 +44,13 @@ def _accelerator(m: Machine, dotted: str) -> Class | None:
     return Class(0, ACCELERATOR) if dotted.endswith(".Accelerator") else None
 
 
-_HARMLESS = "print", "log", "wait_for_everyone", "clip_grad_norm_"
-module_method(*_HARMLESS, owner=ACCELERATOR)(harmless)
+_HARMLESS = (
+    "print log wait_for_everyone clip_grad_norm_ clip_grad_value_ init_trackers end_training "
+    "save save_state save_model"
+)
+_GATHERS = "gather", "gather_for_metrics", "reduce", "pad_across_processes"
+module_method(*_HARMLESS.split(), owner=ACCELERATOR)(harmless)
+module_method(*_GATHERS, owner=ACCELERATOR)(gathered)
 module_method("backward", owner=ACCELERATOR)(run_backward)
 
 
@@ -54,9 +67,7 @@ def _accelerator_device(m: Machine, accelerator: Value) -> Device:
     assert isinstance(accelerator, Instance)
     if known_truth(m, accelerator.slots.get(_ON_CPU)):
         return CPU
-    symbol = accelerator.unbound.part("device")
-    symbol.name = "accelerator.device"
-    return Device(None, symbol=symbol)
+    return chosen_device(accelerator.unbound, "accelerator.device")
 
 
 @module_method("prepare", "prepare_model", "prepare_data_loader", owner=ACCELERATOR)
@@ -65,22 +76,38 @@ def _prepare(call: Call, accelerator: Instance) -> Value:
     is_single = call.short_name != "prepare"
     given = call.args[1:2] if is_single else call.args[1:]
     asked = call.given(2 if is_single else None, "device_placement") or NONE
-    for position, value in enumerate(given):
+
+    def prepare(position: int, value: Value) -> Value:
         wish = asked if is_single or asked == NONE else m.get_item(asked, Const(position))
         places = known_truth(m, accelerator.slots.get(_PLACES, TRUE) if wish == NONE else wish)
-        if isinstance(value, Instance) and value.is_module:
-            # It may use mixed precision.
-            target = Destination(places is not False, device if places else None, casts=True)
-            move_module(m, value, target)
-        elif isinstance(value, Instance) and value.cls.derives(LOADER) and places is not False:
-            m.write(value, SENT_TO, device if places else m.unknown())
-        elif isinstance(value, Instance) and value.cls.derives(OPTIMIZER):
+        if isinstance(value, Instance) and value.cls.derives(OPTIMIZER):
             m.write(value, SKIPS_WITH, accelerator)
-        elif not isinstance(value, Instance):
-            escape(m, [value])
-    if call.more_args or not given:
+        elif places is False:
+            if isinstance(value, Instance) and value.is_module:
+                move_module(m, value, Destination(casts=True))  # It may use mixed precision.
+        elif call.short_name == "prepare_model" or is_model(m, value, position):
+            place_model(m, value, device if places else None)
+        else:
+            return placed_loader(m, value, device if places else None)
+        return value
+
+    made = [m.split(value, partial(prepare, n)) for n, value in enumerate(given)]
+    if call.more_args or not made:
+        for value in call.others:
+            prepare(len(made), value)
         return m.unknown()
-    return given[0] if len(given) == 1 else Tuple(Items.of(given))
+    return made[0] if len(made) == 1 else Tuple(Items.of(made))
+
+
+@duck("prepare")
+def _prepare_by_name(call: Call) -> Value | None:
+    """For an accelerator that was built elsewhere, so that its settings are not known."""
+    m, owner = call.m, call.args[0]
+    if not (m.presumes and isinstance(owner, Unknown) and owner.name.endswith("accelerator")):
+        return None
+    accelerator = Instance(m.birth, Class(0, ACCELERATOR), m.here)
+    accelerator.slots[_PLACES] = m.unknown("bool")
+    return _prepare(call, accelerator)
 
 
 @module_method("accumulate", owner=ACCELERATOR)
@@ -94,5 +121,6 @@ def _unwrap(call: Call, accelerator: Instance) -> Value:
     return call.arg(1, "model")
 
 
-native(f"{ACCELERATOR}.no_sync")(no_context)
+for _name in ("no_sync", "main_process_first", "local_main_process_first"):
+    native(f"{ACCELERATOR}.{_name}")(no_context)
 native(f"{ACCELERATOR}.autocast")(autocast)

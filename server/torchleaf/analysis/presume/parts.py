@@ -11,7 +11,7 @@ from torchleaf.analysis.core.machine import Machine
 from torchleaf.analysis.core.tensors import Facts, Presumed, weakest
 from torchleaf.analysis.core.values import INSTANCE, Const, Items, Stream, Tuple, Unknown, Value
 from torchleaf.analysis.presume import names
-from torchleaf.analysis.pytorch.data import unseen_batch
+from torchleaf.analysis.pytorch.data import SENT_TO, sent_to, unseen_batch
 from torchleaf.analysis.pytorch.modules import FROZEN
 from torchleaf.analysis.pytorch.tensor_members import tensor_method
 from torchleaf.source.effects import effects_of
@@ -32,9 +32,12 @@ def _part(m: Machine, owner: Unknown, part: Unknown, key: Hashable) -> None:
             part.role = "parameter"
             flag = None if FROZEN in owner.slots else True
             part.likely = Facts(None, True, flag, parameter=True, presumed=presumed)
+    elif SENT_TO in owner.derived and not is_attribute:
+        sent = sent_to(m, m.unknown(), owner.derived[SENT_TO])
+        part.role, part.likely = "batch", getattr(sent, "likely", None)
     elif owner.role == "batch" and not is_attribute:
-        batch = unseen_batch(m, "item")
-        part.role, part.likely = batch.role, batch.likely
+        is_sent = owner.likely and owner.likely.device
+        part.role, part.likely = "item", owner.likely if is_sent else unseen_batch(m, "item").likely
     elif owner.likely and not (is_attribute and tensor_method(str(name))):
         is_holder = owner.role in ("output", "result")
         if owner.role == "argument" and not is_attribute:
@@ -44,7 +47,8 @@ def _part(m: Machine, owner: Unknown, part: Unknown, key: Hashable) -> None:
             is_weak = owner.role != "item" and name not in _TRAINED_PARTS
             level = weakest(owner.likely.presumed, Presumed.CALL if is_weak else None)
             part.role = "result" if is_weak else owner.role
-            part.likely = owner.likely._replace(presumed=level, retains=None)
+            retains = None if is_weak else owner.likely.retains
+            part.likely = owner.likely._replace(presumed=level, retains=retains)
 
 
 @presume_loop.supply

@@ -219,7 +219,7 @@ def _contains(m: Machine, container: Value, item: Value) -> Tree[bool]:
 
 
 def _has_key(m: Machine, mapping: Dict, key: Value) -> Tree[bool]:
-    plain = all(isinstance(other, Const) for other in (key, *mapping.slots))
+    plain = not mapping.cls and all(isinstance(other, Const) for other in (key, *mapping.slots))
     elsewhere = either(False if plain or not mapping.slots else None)
     stored = mapping.slots.get(key, MISSING)
     answer: Tree[bool] = combine(

@@ -53,6 +53,7 @@ def _copied_tensor(m: Machine, tensor: Tensor, keeps_grad: bool) -> Tensor:
 
     facts = facts_of(m, tensor)
     copy = new_tensor(m, make, facts, m.modes)
+    copy.model = tensor.model
     grads = leaves(grad_of(m, common(facts)))
     if keeps_grad and not all(grad.is_none for grad in grads) and not common(facts).parameter:
         states = {(grad.state, grad.value, grad.has_graph) for grad in grads}

@@ -188,6 +188,8 @@ def _defaultdict(call: Call) -> Value:
 
 @getter(Dict)
 def _member(m: Machine, mapping: Dict, name: str) -> Value:
+    if mapping.cls:
+        return getter[mapping.cls](m, mapping, name)
     found = method("dict", mapping, name)
     if found is None:
         escape(m, [mapping])

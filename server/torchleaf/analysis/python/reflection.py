@@ -81,7 +81,7 @@ def _is_instance(m: Machine, value: Value, cls: Value) -> bool | None:
         # Generators and sets are kept as lists too.
         return None if name in ("builtins.list", "builtins.set") else False
     if isinstance(value, Dict):
-        return name == "builtins.dict"
+        return None if value.cls else name == "builtins.dict"
     return name == _EXACT_TYPES[type(value)] if type(value) in _EXACT_TYPES else None
 
 

@@ -6,7 +6,6 @@ from typing import Literal
 
 from torchleaf.analysis import limits
 from torchleaf.analysis.core.calls import Call
-from torchleaf.analysis.core.dispatch import package_call
 from torchleaf.analysis.core.facts import common, facts_of, is_tensor, presumed_device
 from torchleaf.analysis.core.joins import kind_of
 from torchleaf.analysis.core.machine import Machine
@@ -35,9 +34,6 @@ LOADER, TENSOR_DATASET = "torch.utils.data.DataLoader", "torch.utils.data.Tensor
 DATASETS = ("torch.utils.data.Dataset", "torch.utils.data.IterableDataset", TENSOR_DATASET)
 SENT_TO, _COLLATE, _BATCHED = "<sent to>", "<collate>", "<batched>"
 """The slot of a loader whose batches a framework moves to a device."""
-_LABELLED_IMAGES = frozenset(
-    "MNIST FashionMNIST KMNIST EMNIST CIFAR10 CIFAR100 SVHN STL10 ImageFolder ImageNet".split()
-)
 _NUMBER_DTYPES = {"int": "int64", "float": "float64", "bool": "bool"}
 
 
@@ -77,9 +73,10 @@ def _batches(call: Call, loader: Instance) -> Value:
 
     def batch(position: int | None) -> Value:
         m.node = node
+        device = loader.slots.get(SENT_TO)
         if loader.slots.get(_BATCHED) != Const(True):
-            return m.unknown()
-        sample = m.split(m.get(loader, "dataset"), lambda option: _sample(m, option))
+            return sent_to(m, m.unknown(), device) if device else m.unknown()
+        sample = m.split(m.get(loader, "dataset"), lambda option: m.iterate(option).item(None))
         m.node = node
         collate = loader.slots[_COLLATE]
         made = (
@@ -87,13 +84,30 @@ def _batches(call: Call, loader: Instance) -> Value:
             if collate == NONE
             else m.apply(collate, m.new_list(Items.some([sample])))
         )
-        if (device := loader.slots.get(SENT_TO)) is None:
+        if device is None:
             is_unseen = type(made) is Unknown and not made.role and collate == NONE
             return unseen_batch(m) if is_unseen else made
-        target = Destination(True, device if isinstance(device, Device) else None)
-        return each_tensor(m, made, lambda tensor: move(m, tensor, target, "to"))
+        return sent_to(m, made, device)
 
     return Stream(batch, sure=int(m.presumes), holds=(loader,))
+
+
+def sent_to(m: Machine, batch: Value, device: Value) -> Value:
+    """A batch that a framework has moved. The device may be unknown."""
+    where = device if isinstance(device, Device) else None
+
+    def send(value: Value) -> Value:
+        if not isinstance(value, Unknown):
+            return move(m, value, Destination(True, where), "to")
+        sent = unseen_batch(m, "item" if value.role == "item" else "batch")
+        if sent.likely and value.role in (None, "batch", "item"):
+            # It has a device even if that is not known, or it would be taken to be on the CPU.
+            there = where or Device(None, symbol=m.unknown())
+            sent.likely = sent.likely._replace(device=there, placed=m.here if where else None)
+            return sent
+        return m.unknown()
+
+    return each_tensor(m, batch, send, with_unknown=True)
 
 
 def unseen_batch(m: Machine, role: Literal["batch", "item"] = "batch") -> Unknown:
@@ -105,12 +119,6 @@ def unseen_batch(m: Machine, role: Literal["batch", "item"] = "batch") -> Unknow
         batch.role = role
         batch.likely = Facts(None, True, False, device=device, presumed=Presumed.BATCH)
     return batch
-
-
-def _sample(m: Machine, dataset: Value) -> Value:
-    if isinstance(dataset, Unknown) and dataset.type_name == "torchvision.datasets":
-        return pair(m.unknown("array"), m.unknown("plain"))
-    return m.iterate(dataset).item(None)
 
 
 def _collated(m: Machine, sample: Value, depth: int = 0) -> Value:
@@ -132,12 +140,3 @@ def _collated(m: Machine, sample: Value, depth: int = 0) -> Value:
         return unseen_batch(m, "item") if depth and not is_placed else m.unknown()
     facts = Facts(device=m.common_modes.device, dtype=_NUMBER_DTYPES.get(kind or ""), placed=m.here)
     return new_leaf(m, m.step("DataLoader", "factory"), facts, False)
-
-
-@package_call("torchvision")
-def _torchvision(call: Call) -> Value | None:
-    if not call.name.startswith("torchvision.datasets.") or call.short_name not in _LABELLED_IMAGES:
-        return None
-    dataset = call.m.unknown()
-    dataset.type_name = "torchvision.datasets"
-    return dataset

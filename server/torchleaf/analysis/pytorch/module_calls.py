@@ -139,6 +139,7 @@ def _trainable(m: Machine, value: Instance | Tensor) -> list[Tensor]:
         tensor
         for tensor in found
         if isinstance(tensor, Tensor)
+        and tensor.model is None  # A pretrained model is often kept out of training on purpose.
         and (facts := common(facts_of(m, tensor))).parameter
         and facts.requires_grad
     ]

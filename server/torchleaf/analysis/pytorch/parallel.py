@@ -20,6 +20,7 @@ from torchleaf.analysis.core.values import (
     Instance,
     List,
     Tuple,
+    Unknown,
     Value,
     pair,
 )
@@ -37,19 +38,23 @@ _GPUS, _OUTPUT = "<gpus>", "<output>"
 
 
 def each_tensor(
-    m: Machine, value: Value, change: Callable[[Value], Value], depth: int = 0
+    m: Machine,
+    value: Value,
+    change: Callable[[Value], Value],
+    depth: int = 0,
+    with_unknown: bool = False,
 ) -> Value:
     """A batch, with every tensor in it changed."""
-    if is_tensor(value):
+    if is_tensor(value) or (with_unknown and isinstance(value, Unknown) and not value.kind):
         return change(value)
     if depth < limits.DEEPEST_CONTAINER and isinstance(value, (List, Tuple)):
-        items = value.items.each(lambda item: each_tensor(m, item, change, depth + 1))
+        items = value.items.each(lambda item: each_tensor(m, item, change, depth + 1, with_unknown))
         return Tuple(items, value.fields) if isinstance(value, Tuple) else m.new_list(items)
     if depth < limits.DEEPEST_CONTAINER and isinstance(value, Dict):
 
         def entry(item: Value) -> Value:
             key, inner = m.items(item).values
-            return pair(key, each_tensor(m, inner, change, depth + 1))
+            return pair(key, each_tensor(m, inner, change, depth + 1, with_unknown))
 
         return dict_of(m, entries(m, value).each(entry))
     if tensors_in(value):

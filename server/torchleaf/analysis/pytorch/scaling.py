@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import ast
+
 from torchleaf.analysis.core.calls import Call
 from torchleaf.analysis.core.values import NONE, Instance, Items, Value
 from torchleaf.analysis.pytorch.arguments import expose
@@ -22,6 +24,9 @@ def run_backward(call: Call, helper: Instance) -> Value:
     inner = call.with_args([call.arg(1, "loss"), *call.args[2:]]).without("loss")
     inner.name = "Tensor.backward"
     backward(inner)
+    m = call.m
+    if m.last_backward and isinstance(m.node, ast.Call) and m.node.args:
+        m.last_backward.given = m.here.at(m.node.args[0])
     return NONE
 
 

@@ -12,6 +12,7 @@ from pkgutil import iter_modules
 
 from torchleaf.analysis import frameworks, limits, presume, python, pytorch
 from torchleaf.analysis.core.calls import Call
+from torchleaf.analysis.core.dispatch import framework_hook
 from torchleaf.analysis.core.entries import Entry
 from torchleaf.analysis.core.escape import Reach, escape
 from torchleaf.analysis.core.events import Event
@@ -142,10 +143,10 @@ class _Schedule:
         kinds = ast.stmt, ast.expr
         return {source.span(node).key: node for node in inner_first if isinstance(node, kinds)}
 
-    def call(self, callee: Value) -> Value:
+    def call(self, callee: Value, *known: Value) -> Value:
         m = self.m
         with m.listener.entering() if m.listener else nullcontext():
-            call = Call(m, more_args=True, more_keywords=True)
+            call = Call(m, list(known), more_args=True, more_keywords=True)
             return construct(callee, call) if isinstance(callee, Class) else m.call(callee, call)
 
     def is_waiting(self, unit: Unit) -> bool:
@@ -173,7 +174,9 @@ class _Schedule:
         if not self.reuse(kind, function.node):
             with self.entry(kind, function.node), self.closures(depth):
                 allow_for_any_mode(self.m, function.node)
-                self.call(callee)
+                bases = function.owner.lineage if function.owner else []
+                hooks = [framework_hook[base.name] for base in bases if base.name in framework_hook]
+                self.call(callee, *(hooks[0](self.m, function) if hooks else ()))
 
     @contextmanager
     def closures(self, depth: int) -> Iterator[None]:

@@ -173,9 +173,7 @@ def _untrainable(event: Backward) -> Iterator[Mistake]:
     is_rewrapped = loss.leaf and loss.requires_grad and loss.flagged
     if loss.cut and (is_rewrapped or _is_cut_off(loss)) and event.is_only_result:
         # A function that is detached or turned off as a whole is there to report a number.
-        is_meant = (
-            loss.cut.reason in ("detached", "not recording", "left torch") and not is_rewrapped
-        )
+        is_meant = loss.cut.reason not in ("not differentiable", "copied") and not is_rewrapped
         if not is_meant and loss.cut.step.place.seen_from(site.source):
             harm = "this loss trains nothing"
             yield _at_cut(event, loss.cut, harm, "no gradient flows back", presumed=trained)
@@ -186,7 +184,9 @@ def _whole_loss(evidence: Evidence, event: Backward) -> Iterator[Mistake]:
     if hit is None:
         return
     facts, severity = hit.value, certainty(event, hit.conditions)
-    loss = quoted(owner_of(event.place)) if event.result else named(facts, "the output")
+    loss = (
+        quoted(event.given or owner_of(event.place)) if event.result else named(facts, "the output")
+    )
     if facts.cut is not None:
         harm = f"{loss} does not require grad and backward will raise"
         yield _at_cut(

@@ -9,6 +9,7 @@ _WORDS = {
     Presumed.ARGUMENT: "this code is trained",
     Presumed.BATCH: "batches come on the CPU and without grad",
     Presumed.KEPT: "calls that are not followed leave `requires_grad` on",
+    Presumed.ADAPTER: "the adapter trains no biases of the base model",
     Presumed.MODEL: "the model that is not seen has trainable parameters",
 }
 

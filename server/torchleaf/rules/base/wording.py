@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from torchleaf.analysis.core.choices import Path, routes
 from torchleaf.analysis.core.places import Place
 from torchleaf.analysis.core.tensors import Cut, Device, Facts, Step
-from torchleaf.analysis.core.values import Instance
+from torchleaf.analysis.core.values import INSTANCE, Instance
 from torchleaf.analysis.results import Sentence
 from torchleaf.source.text import Source, Span
 
@@ -69,6 +69,9 @@ def named(facts: Facts, otherwise: str = "this tensor") -> str:
         return code(tensor.name)
     if tensor is not None and tensor.layer is not None:
         return f"a parameter of {layer_name(tensor.layer)}"
+    if tensor is not None and tensor.model is not None:
+        name = tensor.model.slots.get(INSTANCE, tensor.model).name
+        return f"a parameter of {code(name) if name else 'the model'}"
     return otherwise
 
 
@@ -133,6 +136,7 @@ def how_cut(cut: Cut) -> str:
         "not recording": "autograd is not recording",
         "left torch": f"{name} leaves torch, and the graph with it",
         "copied": f"{name} keeps the values but not the graph",
+        "frozen": f"{name} freezes the model and its adapter for inference",
     }[cut.reason]
 
 

@@ -10,6 +10,7 @@ from torchleaf.analysis.core.places import Place
 from torchleaf.analysis.core.snapshots import Hit
 from torchleaf.analysis.core.tensors import CPU, FACTS, Facts, Presumed, Tensor
 from torchleaf.analysis.core.values import Instance, Value
+from torchleaf.analysis.frameworks.lightning import is_early_device
 from torchleaf.analysis.presume.names import ABOUT_DEVICES
 from torchleaf.analysis.pytorch.placement import is_batch
 from torchleaf.analysis.results import Note
@@ -101,6 +102,7 @@ def _is_typical(pair: Operands) -> bool:
     stray, other = pair
     words = effects_of(stray.placed.node).words if stray.placed else {"cpu"}
     is_left = stray.device == CPU and words.isdisjoint(("device", "cpu", "to", "type"))
+    is_left |= stray.device == CPU and stray.placed is not None and is_early_device(stray.placed)
     return (
         is_left
         and not stray.parameter
