@@ -38,7 +38,7 @@ def _part(m: Machine, owner: Unknown, part: Unknown, key: Hashable) -> None:
     elif owner.role == "batch" and not is_attribute:
         is_sent = owner.likely and owner.likely.device
         part.role, part.likely = "item", owner.likely if is_sent else unseen_batch(m, "item").likely
-    elif owner.likely and not (is_attribute and tensor_method(str(name))):
+    elif owner.likely and not (is_attribute and (name == "data" or tensor_method(str(name)))):
         is_holder = owner.role in ("output", "result")
         if owner.role == "argument" and not is_attribute:
             part.role, part.likely = owner.role, owner.likely
