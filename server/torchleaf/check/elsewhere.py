@@ -11,8 +11,15 @@ from functools import lru_cache, partial
 
 from torchleaf.analysis.resolver import Resolver
 from torchleaf.analysis.results import Note
+from torchleaf.check.callers import is_called_under_no_grad
 from torchleaf.check.hardware import is_program, mentions_gpu, project_mentions_gpu
-from torchleaf.rules.base.notes import DEFAULT_DEVICE, NO_GPU, ONLY_ON_CPU, TRAINED_BY_NAME
+from torchleaf.rules.base.notes import (
+    CALLED_UNDER_NO_GRAD,
+    DEFAULT_DEVICE,
+    NO_GPU,
+    ONLY_ON_CPU,
+    TRAINED_BY_NAME,
+)
 from torchleaf.source.effects import effects_of
 from torchleaf.source.errors import SourceError
 from torchleaf.source.index import file_effects, index_of, per_node
@@ -37,6 +44,11 @@ def is_done_elsewhere(resolver: Resolver, source: Source, note: Note) -> bool:
         files = [one for one in (source, note.made[0].source, *(users or ())) if not _is_test(one)]
         return (
             users is not None and any(map(is_program, files)) and not any(map(mentions_gpu, files))
+        )
+    if note.kind.startswith(CALLED_UNDER_NO_GRAD):
+        return is_called_under_no_grad(
+            note.kind.removeprefix(CALLED_UNDER_NO_GRAD),
+            lambda word: [source, *(_others(resolver, source, word) or ())],
         )
     if not note.kind.startswith(TRAINED_BY_NAME):
         return False

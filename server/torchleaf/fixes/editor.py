@@ -184,9 +184,9 @@ class Editor(Fragments):
         )
         return "'" if marks["'"] > marks['"'] else '"'
 
-    def under(self, opening: str, text: str | None = None) -> Edit:
-        """Puts the statement, or other text in its place, in a block."""
-        node = self.statement
+    def under(self, opening: str, text: str | None = None, loop: ast.stmt | None = None) -> Edit:
+        """Puts the statement or a whole loop, or other text in its place, in a block."""
+        node = loop or self.statement
         text = self.text(node) if text is None else text
         strings = [
             part for part in ast.walk(node) if isinstance(part, ast.Constant | ast.JoinedStr)
@@ -194,7 +194,8 @@ class Editor(Fragments):
         if any(string.lineno != string.end_lineno for string in strings):
             raise NotApplicable  # Indenting would change a string.
         unit = self._unit
-        body = text.replace(self.newline, self.newline + unit)
+        first, *rest = text.split(self.newline)
+        body = self.newline.join([first, *(line and unit + line for line in rest)])
         return self.replace(node, opening + self.newline + self._indent(node) + unit + body)
 
     def remove_statement(self) -> Edit:

@@ -14,6 +14,7 @@ from torchleaf.analysis.core.tensors import (
     Device,
     Facts,
     Grad,
+    Input,
     Mark,
     Modes,
     Presumed,
@@ -160,6 +161,27 @@ class Overwritten(Event):
     state: Snapshot[Overwrite]
     takes_grad: bool
     """Whether what flows in surely requires grad."""
+    inputs: tuple[Input, ...] = ()
+
+
+@dataclass(slots=True)
+class Kept(Event):
+    """A value that may have a graph goes into a list, a dict display, or a module's attribute."""
+
+    holder: Value
+    name: str
+    """That of the attribute."""
+    value: Value
+    tensors: list[Facts]
+
+
+@dataclass(slots=True)
+class ModelRun(Event):
+    """A model that may be in `eval()` mode is called while autograd records."""
+
+    model: Value
+    results: list[Facts]
+    """Those that may have a graph."""
 
 
 @dataclass(slots=True)

@@ -10,6 +10,7 @@ from torchleaf.analysis.core.choices import Tree, leaves
 from torchleaf.analysis.core.dispatch import duck, presume_call, presume_move
 from torchleaf.analysis.core.escape import DEVICE, FREEZES
 from torchleaf.analysis.core.facts import common, facts_of, presumed_device, shadow
+from torchleaf.analysis.core.keeping import note_model_run
 from torchleaf.analysis.core.machine import Machine
 from torchleaf.analysis.core.tensors import CPU, Device, Facts, Input, Presumed, weakest
 from torchleaf.analysis.core.values import (
@@ -153,6 +154,8 @@ def _call(callee: Value, call: Call, run: Callable[[], Value]) -> Value:
     result = run()
     if isinstance(result, Unknown) and result.kind is None and not result.dotted:
         result.role, result.likely = "output" if model or is_loss else "result", likely
+        if model is callee:
+            note_model_run(m, callee, result)
     return result
 
 

@@ -17,6 +17,7 @@ from torchleaf.analysis.core.dispatch import (
 )
 from torchleaf.analysis.core.escape import escape
 from torchleaf.analysis.core.joins import limit, one_of
+from torchleaf.analysis.core.keeping import note_keeping
 from torchleaf.analysis.core.machine import Machine
 from torchleaf.analysis.core.values import (
     MISSING,
@@ -166,7 +167,8 @@ def _display(m: Machine, node: ast.Dict) -> Value:
         if key is None:
             update(m, mapping, entries(m, m.eval(value)))
         elif is_literal:  # No key has rivals, and a search for them would take long in a table.
-            m.write(mapping, m.eval(key), m.eval(value))
+            m.write(mapping, m.eval(key), item := m.eval(value))
+            note_keeping(m, mapping, item, at=value)
         else:
             store(m, mapping, m.eval(key), m.eval(value))
     return mapping

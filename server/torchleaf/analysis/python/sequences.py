@@ -19,6 +19,7 @@ from torchleaf.analysis.core.dispatch import (
 )
 from torchleaf.analysis.core.escape import escape
 from torchleaf.analysis.core.joins import one_of
+from torchleaf.analysis.core.keeping import note_keeping
 from torchleaf.analysis.core.machine import Machine
 from torchleaf.analysis.core.values import (
     ITEMS,
@@ -225,6 +226,7 @@ def _receiver(call: Call) -> List:
 def _append(call: Call) -> Value:
     sequence = _receiver(call)
     shown(call.m, call.arg(1))
+    note_keeping(call.m, sequence, call.arg(1))
     call.m.write(sequence, ITEMS, sequence.unseen_items.then(Items.of([call.arg(1)])))
     return NONE
 

@@ -25,6 +25,7 @@ from torchleaf.analysis.core.dispatch import (
 )
 from torchleaf.analysis.core.escape import DEVICE, escape
 from torchleaf.analysis.core.facts import shadow
+from torchleaf.analysis.core.keeping import note_keeping
 from torchleaf.analysis.core.machine import Machine
 from torchleaf.analysis.core.tensors import Tensor
 from torchleaf.analysis.core.values import (
@@ -234,6 +235,11 @@ def inert(call: Call, name: str, owner: Unknown | None) -> Unknown:
         if isinstance(written, Unknown):
             written.overwrite()
     return result
+
+
+@duck("append")
+def _append(call: Call) -> None:
+    note_keeping(call.m, call.args[0], call.arg(1))
 
 
 @duck("parse_args", "parse_known_args")

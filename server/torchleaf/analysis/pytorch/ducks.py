@@ -35,6 +35,7 @@ from torchleaf.analysis.pytorch.tensor_members import set_tensor_attribute, tens
 _ONLY_TENSORS = (
     *("detach", "unsqueeze", "permute", "contiguous", "type_as", "view_as", "expand_as"),
     *("new_zeros", "new_ones", "new_full", "new_empty", "new_tensor", "masked_fill", "retain_grad"),
+    *("lerp", "lerp_"),
 )
 _ALSO_OTHERS = (
     *(name for name in MOVES if name not in ("type", "type_as")),

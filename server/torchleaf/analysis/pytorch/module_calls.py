@@ -12,6 +12,7 @@ from torchleaf.analysis.core.dispatch import module_built, native, presume_call
 from torchleaf.analysis.core.escape import escape
 from torchleaf.analysis.core.events import LayerRebuilt, LayersHeld
 from torchleaf.analysis.core.facts import common, facts_of
+from torchleaf.analysis.core.keeping import note_model_run
 from torchleaf.analysis.core.machine import Machine
 from torchleaf.analysis.core.tensors import Tensor
 from torchleaf.analysis.core.values import (
@@ -51,7 +52,7 @@ def _call(call: Call, module: Instance) -> Value:
     if m.common_modes.records is not False:
         m.note("applied", module)
         _check_rebuilt(m, module)
-    call = call.rest()
+    call, node = call.rest(), m.node
     if _BEFORE in module.slots:
         given = Tuple(Items.of(call.args))
         changed = _run_hooks(m, module, _BEFORE, given, ())
@@ -61,6 +62,8 @@ def _call(call: Call, module: Instance) -> Value:
     result = m.call(m.get(module, "forward"), call)
     if _AFTER in module.slots:
         result = _run_hooks(m, module, _AFTER, result, (Tuple(Items.of(call.args)),))
+    m.node = node
+    note_model_run(m, module, result)
     return result
 
 

@@ -17,6 +17,7 @@ from torchleaf.analysis.core.facts import (
     update_perhaps,
     vague_tensor,
 )
+from torchleaf.analysis.core.keeping import note_keeping
 from torchleaf.analysis.core.machine import Machine
 from torchleaf.analysis.core.tensors import GRAD, Device, Facts, Home, Modes, Presumed, Tensor
 from torchleaf.analysis.core.values import (
@@ -102,6 +103,7 @@ def _store(m: Machine, module: Instance, name: str | None, value: Value) -> None
     if not name:
         _store_anywhere(m, module, value)
         return
+    note_keeping(m, module, value, name)
     if "grad" in name and name not in module.slots:
         m.record(OddAttribute(m.here, name, "module", stored=True))
     if may_be_tensor(value):
@@ -180,6 +182,7 @@ def _register(call: Call, module: Instance) -> Value:
             _store(m, module, name.value, value)
         else:
             m.write(module, (BUFFER if kind == "buffer" else PARAMETER) + name.value, TRUE)
+            note_keeping(m, module, value, name.value)
             if may_be_tensor(value):
                 _note_tensor(m, module, name.value, value, over_parameter=True)
             store(m, module, name.value, value)

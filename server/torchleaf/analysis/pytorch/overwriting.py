@@ -55,7 +55,7 @@ def _overwrite(
     if surely:
         viewed = facts_of(m, base) if base is not None and tensor.surely_view else None
         state = combine(Overwrite, [own, viewed, m.modes], m.path)
-        m.record(Overwritten(m.here, m.snapshot(state), takes_grad))
+        m.record(Overwritten(m.here, m.snapshot(state), takes_grad, inputs))
         mark_written(m, tensor, step.time)
 
     def change(facts: Facts, flow: Flow) -> Facts:

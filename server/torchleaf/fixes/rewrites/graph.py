@@ -9,15 +9,18 @@ from torchleaf.fixes.editor import Editor, argument, callee_name, method_call
 from torchleaf.fixes.fix import Fix
 from torchleaf.fixes.rewrites.table import rewrites
 from torchleaf.rules.base.cures import (
+    CreateGraph,
     Detach,
     DetachAfter,
     KeepGraph,
     RetainGraph,
     Stack,
+    UnderNoGrad,
     UseNoGrad,
     UseTorch,
 )
 from torchleaf.rules.base.wording import code
+from torchleaf.source.syntax import LOOPS
 
 
 @rewrites(Detach)
@@ -55,6 +58,28 @@ def _retain_graph(cure: RetainGraph, edit: Editor) -> Fix | None:
     text = edit.with_keywords(edit.text(edit.node), retain_graph="True")
     title = "Keep the graph for the second backward"
     return edit.fix(title, edit.replace(edit.node, text), safe=False)
+
+
+@rewrites(CreateGraph)
+def _create_graph(cure: CreateGraph, edit: Editor) -> Fix | None:
+    node = edit.node
+    if not isinstance(node, ast.Call) or any(given.arg is None for given in node.keywords):
+        return None
+    # A variable is for the caller to set, and the new graph needs the old one to be retained.
+    creates, retains = argument(node, 4, "create_graph"), argument(node, 3, "retain_graph")
+    if node.args[4:] or not isinstance(creates, ast.Constant | None):
+        return None
+    if retains is not None and getattr(retains, "value", False) not in (True, None):
+        return None
+    text = edit.with_keywords(edit.text(node), create_graph="True")
+    return edit.fix("Give the derivative a graph", edit.replace(node, text), safe=False)
+
+
+@rewrites(UnderNoGrad)
+def _under_no_grad(cure: UnderNoGrad, edit: Editor) -> Fix | None:
+    opening = f"with {edit.torch()}.no_grad():"
+    change = edit.under(opening, loop=edit.node if isinstance(edit.node, LOOPS) else None)
+    return edit.fix("Evaluate under `no_grad`", change, safe=False, preview=opening)
 
 
 @rewrites(Stack)

@@ -177,6 +177,16 @@ class RetainGraph(Cure):
 
 
 @dataclass(frozen=True)
+class CreateGraph(Cure):
+    """Pass `create_graph=True` to `autograd.grad`."""
+
+
+@dataclass(frozen=True)
+class UnderNoGrad(Cure):
+    """Put a whole statement, such as a loop, under `no_grad`."""
+
+
+@dataclass(frozen=True)
 class UseNoGrad(Cure):
     """`inference_mode` to `no_grad`."""
 

@@ -24,7 +24,9 @@ DEFAULT_DEVICE = Note("a script that imports this file sets the default device",
 NO_GPU = Note("the project never mentions a GPU", ())
 ONLY_ON_CPU = "the scripts that use the code at this place never mention a GPU"
 TRAINED_BY_NAME = "another file takes the parameters of "
-"""With an attribute's name after it. These four are settled by looking at other files."""
+"""With an attribute's name after it."""
+CALLED_UNDER_NO_GRAD = "some file turns recording off, and calls "
+"""With a function's name after it. These are all settled by looking at other files."""
 
 
 def trail(place: Place | None, until: Site | None = None) -> tuple[Span, ...]:

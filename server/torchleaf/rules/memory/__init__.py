@@ -1,0 +1,1 @@
+"""Graphs that take memory, and that no backward pass uses."""
