@@ -69,6 +69,7 @@ _NEEDS_GRAD = re.compile(
     r"(?i)(?<!no_)grad(?!_enabled|_fn)|backward|optim|attack|perturb|salien|fgsm|pgd"
     r"|(^|_)(adv|cam($|_))"
 )
+_TRAINS = re.compile(r"_?(train|fit|learn|finetune|fine_tune|adapt)")
 _EVALUATES = re.compile(r"(?i)eval|valid|(^|_)val($|_)|test|predict|infer|accura|batch")
 _HOOKS = re.compile(r"on_(validation|test|predict)|(validation|test|predict)_(step|epoch)")
 """Lightning calls these under `no_grad`."""
@@ -119,6 +120,8 @@ def _needs_graph(evidence: Evidence, event: ModelRun, places: list[Place], loop:
         return True
     if any(turn.loop == loop for one in evidence.of(Backward) for turn in one.turns):
         return True
+    if any(map(_TRAINS.match, effects_of(loop.node).calls)):
+        return True
     function, names = loop.site.function, effects_of(loop.node).variables.keys()
     inner = [place.site.function for place in places if place.site is not loop.site]
     # A script goes on to other things, so there only what uses the loop's names counts.
@@ -134,10 +137,12 @@ def _needs_graph(evidence: Evidence, event: ModelRun, places: list[Place], loop:
     return any(map(_NEEDS_GRAD.search, (*words, *map(function_name, outwards(event.place)))))
 
 
-def _is_over_batches(loop: ast.AST) -> bool:
-    heads = [loop.target, loop.iter] if isinstance(loop, ast.For) else []
-    heads += getattr(loop, "generators", ())
+def _is_over_batches(loop: Place) -> bool:
+    heads = [loop.node.target, loop.node.iter] if isinstance(loop.node, ast.For) else []
+    heads += getattr(loop.node, "generators", ())
     words = {word for head in heads for word in effects_of(head).words}
+    if words and "range" not in words:  # A count is more often that of the steps of decoding.
+        words.add(function_name(loop))
     return any(LOADER.search(word) or _EVALUATES.search(word) for word in words)
 
 
@@ -149,13 +154,15 @@ def _mistake(
     if _HOOKS.match(caller):
         return
     statement = statement_at(loop)
+    if statement and {ast.Yield, ast.YieldFrom, ast.Await} & effects_of(statement).kinds:
+        statement = None  # Recording would stay off for the code that runs in between.
     yield Mistake(
         event,
         f"this loop takes more memory than it needs, because {quoted(model)} records a graph "
         "that no backward uses",
         Label(event.place, "this saves its activations"),
         [Label(switch, "this does not stop autograd")],
-        "warning" if _is_over_batches(loop.node) else "hint",
+        "warning" if _is_over_batches(loop) else "hint",
         cures=[UnderNoGrad(loop.at(statement))] if statement else [],
         presumes=presumption(guess),
         cause=loop,

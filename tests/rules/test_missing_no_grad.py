@@ -1,7 +1,8 @@
-"""`missing-no-grad` asks the whole project who calls an evaluation."""
+"""What `missing-no-grad` asks of other files, and where its fix would do harm."""
 
 import pytest
 
+from tests.support import alarms, fixed
 from torchleaf.cli.main import main
 
 EVALUATION = """\
@@ -34,3 +35,11 @@ def test_a_caller_in_another_file_may_turn_recording_off(how, tmp_path, monkeypa
     monkeypatch.chdir(tmp_path)
     main(["check", "scoring.py"])
     assert ("missing-no-grad" in capsys.readouterr().out) == is_reported
+
+
+def test_a_loop_that_yields_gets_no_fix():
+    text = EVALUATION.replace(
+        "return [model(x) for x in loader]", "for x in loader: yield model(x)"
+    )
+    assert [finding.rule for finding in alarms(text)] == ["missing-no-grad"]
+    assert fixed(text, unsafe=True) == text
