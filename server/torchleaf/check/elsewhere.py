@@ -42,6 +42,7 @@ def is_done_elsewhere(resolver: Resolver, source: Source, note: Note) -> bool:
     if note.kind == ONLY_ON_CPU:
         users = users_of(resolver, note.made[0])
         files = [one for one in (source, note.made[0].source, *(users or ())) if not _is_test(one)]
+        files = [one for one in files if not _is_example(one, note.made[0].source)]
         return (
             users is not None and any(map(is_program, files)) and not any(map(mentions_gpu, files))
         )
@@ -99,6 +100,12 @@ def _sets_default_for(resolver: Resolver, script: Source, source: Source) -> boo
 def _is_test(source: Source) -> bool:
     """A test says little of how the code is used."""
     return stem_of(source).startswith(("test_", "conftest")) or stem_of(source).endswith("_test")
+
+
+def _is_example(source: Source, of: Source) -> bool:
+    """Nor does a library's example, which is kept small enough for any machine."""
+    own, other = (set(re.split(r"[\\/]", one.path)) for one in (source, of))
+    return not {"examples", "example", "tutorials", "docs"}.isdisjoint(own - other)
 
 
 def stem_of(source: Source) -> str:

@@ -113,12 +113,15 @@ class Rows:
             why = self._analysis.observations.why(node, record)
             self._whys[node, record.entry] = why_unknown(why)
         kept = record.entry.notes.get(("kept", tensor)) if tensor else None
+        # What a caller hands on with a graph is nearly always an activation.
+        is_handed_on = facts.leaf is None and facts.requires_grad
+        is_handed_on = is_handed_on and facts.guess in (Presumed.ARGUMENT, Presumed.CALL)
         return Row(
             context,
             record.remoteness,
             conditions,
             is_tensor=tensor is not None,
-            leaf=facts.leaf,
+            leaf=False if is_handed_on else facts.leaf,
             requires_grad=facts.requires_grad,
             presumed=_PRESUMED[facts.presumed] if facts.presumed else "",
             is_leaf_sure=facts.is_leaf_sure,

@@ -234,4 +234,10 @@ def is_generator(function: ast.FunctionDef | ast.AsyncFunctionDef) -> bool:
 def changed_attributes(cls: ast.ClassDef) -> frozenset[str]:
     """The attributes that a class's methods may change once an instance is built."""
     later = [node for node in cls.body if getattr(node, "name", "") not in _CONSTRUCTORS]
+    # A private method that only the constructor names is a part of it.
+    early = set().union(*(effects_of(node).calls for node in cls.body if node not in later))
+    early = {name for name in early if name.startswith("_")}
+    for node in later if early else ():
+        early -= effects_of(node).words - {getattr(node, "name", "")}
+    later = [node for node in later if getattr(node, "name", "") not in early]
     return frozenset().union(*(effects_of(node).changed for node in later))

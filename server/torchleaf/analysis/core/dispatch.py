@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, cast
 
 from torchleaf.analysis.core.calls import Call
+from torchleaf.analysis.core.choices import Tree
 from torchleaf.analysis.core.values import Class, Function, Instance, Stream, Unknown, Value
 
 if TYPE_CHECKING:
@@ -85,6 +86,10 @@ presume_caller: Hook[[Machine], None] = Hook()
 """Once a function that nothing calls has its arguments."""
 presume_move: Hook[[Call], Value | None] = Hook()
 """Moves or casts an unknown value in place, if that is a module."""
+presume_layer: Hook[[Machine, Instance, Value], None] = Hook()
+"""For what a container of modules is given."""
+presume_branch: Hook[[ast.expr, Tree[bool]], None] = Hook()
+"""For a test whose answer is not known."""
 presume_loop: Hook[[Machine, ast.For, Value, Stream], Stream] = Hook()
 
 operator_call: Hook[[Call], Value] = Hook()

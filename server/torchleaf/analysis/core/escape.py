@@ -57,6 +57,11 @@ DEFAULTS = {name for name in _SWITCHED if name.startswith("set_default")}
 _ADOPTS = re.compile(
     r"^[A-Z]|(?i:opt|param|regist|add|append|wrap|group|prepar|train|fit|set|build)"
 )
+_REGISTERS = frozenset(
+    "parameters named_parameters add_module register_module register_parameter setattr __setattr__ "
+    "__dict__ _modules _parameters ModuleList ModuleDict ParameterList ParameterDict Sequential "
+    "optim".split()
+)
 FREEZES = re.compile(r"(?i)fr(ee|o)z|grad|requir|fix|lock|toggle|peft|lora|quantiz|inference")
 
 _HELD: dict[type, Callable[[Any], Iterable[Any]]] = {
@@ -90,6 +95,12 @@ def escape(
     """`why` is given for a call. Its name says whether it could be the cure for a finding."""
     if pending := [value for value in values if not _is_bare(value)]:
         _Escape(m, reach, pending, why).finish()
+
+
+def _may_register(m: Machine) -> bool:
+    """Whether the running code could register or optimise what the analysis loses sight of."""
+    function = m.frame.site.function
+    return function is None or not _REGISTERS.isdisjoint(effects_of(function).words)
 
 
 def _is_bare(value: Value) -> bool:
@@ -139,7 +150,7 @@ class _Escape:
         self.touched: list[Tensor] = []
         call = why.place.node if why else None
         name = last_name(call.func) if isinstance(call, ast.Call) else ""
-        self.may_adopt = bool(reach) and (not name or _ADOPTS.search(name) is not None)
+        self.may_adopt = bool(reach) and (_ADOPTS.search(name) if name else _may_register(m))
         self.may_freeze = not (name and m.presumes) or FREEZES.search(name) is not None
 
     def finish(self) -> None:

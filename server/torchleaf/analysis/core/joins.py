@@ -20,6 +20,7 @@ from torchleaf.analysis.core.tensors import (
     GRAD,
     UNKNOWN_FACTS,
     UNKNOWN_GRAD,
+    Device,
     Facts,
     Grad,
     Input,
@@ -204,10 +205,17 @@ def blur_facts(options: Sequence[Facts]) -> Facts:
         requires_grad=None if is_unsure and facts.requires_grad else facts.requires_grad,
         inference="perhaps" if is_unsure else facts.inference,
         step=facts.step or _blur_steps(options),
+        device=facts.device or _presumed_gpu(options),
         # These hold if they do for any option.
         gpu_only=facts.gpu_only is not False,
         presumed=facts.presumed or weakest(*(option.presumed for option in options)),
     )
+
+
+def _presumed_gpu(options: Sequence[Facts]) -> Device | None:
+    """All that is presumed to be on a GPU is on the same one."""
+    is_same = all(facts.device and facts.device.role == "on a gpu" for facts in options)
+    return options[-1].device if is_same else None
 
 
 def _blur_steps(options: Sequence[Facts]) -> Step | None:

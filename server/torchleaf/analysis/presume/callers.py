@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import ast
+from functools import partial
 
 from torchleaf.analysis.core.choices import leaves
 from torchleaf.analysis.core.dispatch import presume_argument, presume_caller
 from torchleaf.analysis.core.escape import TRAINING
-from torchleaf.analysis.core.facts import as_tensor, presumed_device, shadow
+from torchleaf.analysis.core.facts import as_tensor, facts_of, presumed_device, shadow
 from torchleaf.analysis.core.machine import Frame, Machine
 from torchleaf.analysis.core.places import FunctionNode
 from torchleaf.analysis.core.tensors import Facts, Presumed
-from torchleaf.analysis.core.values import Dict, Instance, List, Tuple, Unknown, Value
+from torchleaf.analysis.core.values import NONE, Dict, Instance, List, Tuple, Unknown, Value
 from torchleaf.analysis.presume import names
-from torchleaf.analysis.python.truth import known_truth
+from torchleaf.analysis.python.truth import IS_NONE, condition, known_truth
 from torchleaf.analysis.pytorch.backward import presumed_backward
 from torchleaf.analysis.pytorch.data import unseen_batch
 from torchleaf.source.effects import effects_of
@@ -63,7 +64,17 @@ def is_loss(function: FunctionNode | None, owner: str = "") -> bool:
 
 def _is_loss(frame: Frame) -> bool:
     owner = frame.function.owner if frame.function else None
-    return is_loss(frame.site.function, owner.name if owner else "")
+    function = frame.site.function
+    if getattr(function, "name", "") == "forward" and function and _returns_a_loss(function):
+        return True
+    return is_loss(function, owner.name if owner else "")
+
+
+@per_node
+def _returns_a_loss(function: FunctionNode) -> bool:
+    returned = (node for node in ast.walk(function) if isinstance(node, ast.Return))
+    calls = (name for node in returned for name in effects_of(node).calls)
+    return any(name.endswith(("_loss", "cross_entropy")) for name in calls)
 
 
 @presume_argument.supply
@@ -73,6 +84,9 @@ def _argument(m: Machine, value: Unknown, arg: ast.arg) -> None:
     if function is None or "torch" not in m.packages:
         return
     tensors, arrays = _uses(function)
+    if frame.function and frame.function.defaults.get(arg.arg) == NONE:
+        # An optional argument is given by some callers, and left out by others.
+        condition(value, IS_NONE, f"{arg.arg} is None").atom.plausible = True, False
     if names.SETTINGS.fullmatch(arg.arg) or (name == "__init__" and arg.arg not in tensors):
         value.role = "setting" if not names.MODEL.search(arg.arg) else None
     elif arg.arg == "batch" and name in _STEPS:
@@ -104,10 +118,13 @@ def _caller(m: Machine) -> None:
     def train(result: Value) -> None:
         if module is None or known_truth(m, m.get(module, TRAINING)) is not False:
             for tensor in _results(result):
-                event = presumed_backward(m, tensor)
-                event.is_loss, event.is_only_result = _is_loss(frame), tensor is result
+                m.split(facts_of(m, tensor), partial(backward, tensor, tensor is result))
 
-    frame.on_return = train
+    def backward(tensor: Value, is_only_result: bool, facts: Facts) -> None:
+        event = presumed_backward(m, tensor)
+        event.is_loss, event.is_only_result = _is_loss(frame), is_only_result
+
+    frame.on_return = lambda result: m.split(result, train)
 
 
 def _results(value: Value, depth: int = 0) -> list[Value]:

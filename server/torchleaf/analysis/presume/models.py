@@ -7,9 +7,11 @@ from collections.abc import Callable
 
 from torchleaf.analysis.core.calls import Call
 from torchleaf.analysis.core.choices import Tree, leaves
-from torchleaf.analysis.core.dispatch import duck, presume_call, presume_move
+from torchleaf.analysis.core.dispatch import duck, presume_call, presume_layer, presume_move
 from torchleaf.analysis.core.escape import DEVICE, FREEZES
+from torchleaf.analysis.core.events import OddAttribute
 from torchleaf.analysis.core.facts import common, facts_of, presumed_device, shadow
+from torchleaf.analysis.core.joins import kind_of
 from torchleaf.analysis.core.keeping import note_model_run
 from torchleaf.analysis.core.machine import Machine
 from torchleaf.analysis.core.tensors import CPU, Device, Facts, Input, Presumed, weakest
@@ -36,13 +38,13 @@ from torchleaf.source.effects import effects_of
 from torchleaf.source.syntax import last_name
 
 MODULE_METHODS = ("parameters", "named_parameters", "children", "modules", "train", "eval")
-_PLACED = "<placed>"
+_PLACED, _HOLDER = "<placed>", "<holder>"
 
 
 def _may_be_module(m: Machine, value: Value) -> bool:
     if not isinstance(value, Unknown) or value.kind or value.dotted or INSTANCE in value.slots:
         return False
-    return "torch" in m.packages and value.role in (None, "module", "argument", "result")
+    return "torch" in m.packages and value.role in (None, "module", "argument", "result", "output")
 
 
 def _is_module(m: Machine, symbol: Unknown, name: str) -> bool:
@@ -56,29 +58,35 @@ def as_module(symbol: Unknown) -> Unknown:
     return symbol
 
 
-@duck(*MODULE_METHODS)
+@presume_layer.supply
+def _layer(m: Machine, holder: Instance, value: Value) -> None:
+    for option in leaves(value):
+        if isinstance(option, Unknown) and not option.kind and not option.dotted:
+            as_module(option).derived[_HOLDER] = holder
+
+
+@duck(*MODULE_METHODS, "named_children", "named_modules")
 def _module_method(call: Call) -> Value | None:
     """Whatever has these in a torch program is a module."""
     m, model = call.m, call.args[0]
     if not isinstance(model, Unknown) or not _may_be_module(m, model):
         return None
+
+    def listing(item: Value) -> Value:
+        is_named = call.name.startswith("named")
+        return Tuple(Items.some([pair(m.unknown("str"), item) if is_named else item]))
+
     if call.name.endswith("parameters"):
-        parameter = unseen_parameter(m, as_module(model))
-        named = call.name.startswith("named")
-        return Tuple(Items.some([pair(m.unknown("str"), parameter) if named else parameter]))
+        return listing(unseen_parameter(m, as_module(model)))
     if len(call.values()) > 1 or not m.presumes:
         return None  # Such as a trainer's `train(data)`.
-    if call.name == "eval" or _is_module(m, model, _receiver(m)):
+    if call.name == "eval" or _is_module(m, model, names.receiver(m.node)):
         as_module(model)
     if call.name in ("train", "eval"):
         return model if model.role == "module" else None
     child = as_module(m.unknown())
     child.owner, child.why = as_module(model), model.why
-    return Tuple(Items.some([child]))
-
-
-def _receiver(m: Machine) -> str:
-    return last_name(getattr(getattr(m.node, "func", None), "value", m.node))
+    return listing(child)
 
 
 @presume_move.supply
@@ -86,10 +94,9 @@ def _move(call: Call) -> Value | None:
     m, model = call.m, call.args[0]
     if not (m.presumes and isinstance(model, Unknown) and _may_be_module(m, model)):
         return None
-    is_named = (
-        model.shadow is None and model.role != "result" and _is_module(m, model, _receiver(m))
-    )
-    if not (model.role == "module" or (is_named and "out" not in _receiver(m))):
+    name = names.receiver(m.node)
+    is_named = model.shadow is None and not model.likely and _is_module(m, model, name)
+    if not (model.role == "module" or (is_named and "out" not in name)):
         return None
     if call.name == "requires_grad_":
         m.has_frozen = True
@@ -132,7 +139,16 @@ def _call(callee: Value, call: Call, run: Callable[[], Value]) -> Value:
     m.has_frozen |= FREEZES.search(name) is not None and "zero" not in name and "clip" not in name
     if not m.presumes or "torch" not in m.packages:
         return run()
+    if name.endswith("grad_") and isinstance(callee, Unknown) and name != "requires_grad_":
+        m.record(OddAttribute(m.here, name, "unknown", stored=False, is_presumed=True))
+    if isinstance(callee, Unknown) and callee.role == "setting" and name.startswith("get"):
+        setting = run()
+        if isinstance(setting, Unknown):
+            setting.role = "setting"
+        return setting
     model, holder, level = _model_of(m, callee, name)
+    if not call.more_args and not call.more_keywords and all(map(kind_of, call.values())):
+        model = None  # It is given no tensor, as when a class builds a model.
     for value in call.args[:1] if model else ():
         if isinstance(value, Unknown) and value.role == "argument" and value.kind is None:
             shadow(m, value)
@@ -184,8 +200,11 @@ def _model_of(
     owner = callee.owner
     if name == "forward" and owner is not None and _may_be_module(m, owner):
         return as_module(owner), None, Presumed.MODEL
-    is_own = own is not None and _receiver(m) == "self"
+    is_own = own is not None and names.receiver(m.node) == "self"
     is_method = callee.member and owner is not None and INSTANCE not in owner.slots
+    if holder := callee.derived.get(_HOLDER):
+        # It may be a layer without parameters, so only its inputs say that it is trained.
+        return callee, holder, Presumed.ARGUMENT if m.entered else Presumed.MODEL
     if callee.role == "module" or (
         _is_module(m, callee, name) and not (is_method and owner and owner.role != "module")
     ):

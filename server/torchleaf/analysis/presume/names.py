@@ -1,10 +1,16 @@
 """What people call things. A name only ever supports a presumption."""
 
+import ast
 import re
+
+from torchleaf.source.syntax import last_name
 
 MODEL = re.compile(
     r"(?i)(?<!num)(model|net(work)?[a-z\d]{0,2}$|net_|coder|generator|discriminator|backbone"
     r"|classifier|critic|actor|policy|teacher|student|transformer$|extractor|vgg|cnn|mlp|lstm|gru$)"
+)
+LAYER = re.compile(
+    r"(?i)^(fc|head|classifier|features|backbone|(en|de)coder|embeddings?|(conv|layer|bn)\d*)$"
 )
 NO_MODEL = re.compile(
     r"(?i)transforms?$|augment|process|token|normali[sz]e|collate|load|save|log|print|plot|scaler"
@@ -17,6 +23,11 @@ SETTINGS = re.compile(r"(?i)(\w*_)?(args|opts?|options|cfg|conf(ig)?|settings|hp
 LABEL = re.compile(
     r"(?i)label|target|mask|(^|_)(ids?|idx|inde?x|indices|len(gth)?s?|gt|y|t|pos|tokens?|true)$"
 )
-
-
+SCALER = re.compile(r"(?i)scaler")
+SCHEDULE = re.compile(r"(?i)(^|_)(epoch|step|iter|iteration|world_size)s?($|_)")
 ABOUT_DEVICES = re.compile("cuda|gpu|device|mps|cpu", re.IGNORECASE)
+
+
+def receiver(node: ast.AST) -> str:
+    """The last name of the object whose method is called."""
+    return last_name(getattr(getattr(node, "func", None), "value", node))

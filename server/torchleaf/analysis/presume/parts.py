@@ -6,7 +6,8 @@ import ast
 from collections.abc import Hashable
 from dataclasses import replace
 
-from torchleaf.analysis.core.dispatch import presume_loop, presume_part
+from torchleaf.analysis.core.choices import Choice, Tree
+from torchleaf.analysis.core.dispatch import presume_branch, presume_loop, presume_part
 from torchleaf.analysis.core.machine import Machine
 from torchleaf.analysis.core.tensors import Facts, Presumed, weakest
 from torchleaf.analysis.core.values import INSTANCE, Const, Items, Stream, Tuple, Unknown, Value
@@ -15,6 +16,7 @@ from torchleaf.analysis.pytorch.data import SENT_TO, sent_to, unseen_batch
 from torchleaf.analysis.pytorch.modules import FROZEN
 from torchleaf.analysis.pytorch.tensor_members import tensor_method
 from torchleaf.source.effects import effects_of
+from torchleaf.source.index import per_node
 
 _TRAINED_PARTS = ("loss", "logits", "last_hidden_state", "sample", "out")
 
@@ -35,6 +37,8 @@ def _part(m: Machine, owner: Unknown, part: Unknown, key: Hashable) -> None:
     elif SENT_TO in owner.derived and not is_attribute:
         sent = sent_to(m, m.unknown(), owner.derived[SENT_TO])
         part.role, part.likely = "batch", getattr(sent, "likely", None)
+    elif is_attribute and names.LAYER.search(str(name)) and _is_model(owner, last):
+        part.role = "module"
     elif owner.role == "batch" and not is_attribute:
         is_sent = owner.likely and owner.likely.device
         part.role, part.likely = "item", owner.likely if is_sent else unseen_batch(m, "item").likely
@@ -49,6 +53,11 @@ def _part(m: Machine, owner: Unknown, part: Unknown, key: Hashable) -> None:
             part.role = "result" if is_weak else owner.role
             retains = None if is_weak else owner.likely.retains
             part.likely = owner.likely._replace(presumed=level, retains=retains)
+
+
+def _is_model(symbol: Unknown, name: str) -> bool:
+    is_named = names.MODEL.search(name) and not names.NO_MODEL.search(name)
+    return symbol.role == "module" or bool(is_named and not symbol.kind and not symbol.dotted)
 
 
 @presume_loop.supply
@@ -80,3 +89,15 @@ def _is_trained(loop: ast.For) -> bool:
     """Whether what it goes through has a graph, as a list of losses does."""
     words = effects_of(loop.iter).words | effects_of(loop.target).words
     return any(names.LOSS.search(word) or names.MODEL.search(word) for word in words)
+
+
+@presume_branch.supply
+def _branch(test: ast.expr, answer: Tree[bool]) -> None:
+    """A branch on the epoch, the step or the number of processes is taken at some time."""
+    if _is_on_schedule(test) and isinstance(answer, Choice) and len(set(answer.atoms)) == 1:
+        answer.atom.plausible = answer.atom.plausible or (True, False)
+
+
+@per_node
+def _is_on_schedule(test: ast.expr) -> bool:
+    return isinstance(test, ast.Compare) and any(map(names.SCHEDULE.search, effects_of(test).words))

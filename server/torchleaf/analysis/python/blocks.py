@@ -11,7 +11,7 @@ from typing import Any
 
 from torchleaf.analysis import limits
 from torchleaf.analysis.core.choices import Atom, Choice, Tree, combine, either
-from torchleaf.analysis.core.dispatch import expression, may_run, statement
+from torchleaf.analysis.core.dispatch import expression, may_run, presume_branch, statement
 from torchleaf.analysis.core.escape import Reach, escape, forget_name, forget_switches, holder
 from torchleaf.analysis.core.events import GradRead
 from torchleaf.analysis.core.facts import may_be_tensor
@@ -151,6 +151,8 @@ def conditional(
 ) -> Any:
     answer = truth(m, test)
     if isinstance(answer, Choice):
+        if m.presumes:
+            presume_branch.run(node.test, answer)
         return m.branch(answer, then, otherwise)
     glance(m, node.orelse if answer else node.body, otherwise if answer else then)
     saved = m.gpu_branch

@@ -19,10 +19,10 @@ from torchleaf.analysis.core.dispatch import (
     statement,
 )
 from torchleaf.analysis.core.escape import Reach, escape, forget_modes
-from torchleaf.analysis.core.facts import is_tensor, may_be_tensor, shadow
+from torchleaf.analysis.core.facts import as_tensor, is_tensor, may_be_tensor, shadow
 from torchleaf.analysis.core.machine import EXIT, RESULT, Frame, Machine
 from torchleaf.analysis.core.places import FunctionNode, Site
-from torchleaf.analysis.core.tensors import Tensor
+from torchleaf.analysis.core.tensors import FACTS, Tensor
 from torchleaf.analysis.core.unknowns import Reason, Why
 from torchleaf.analysis.core.values import (
     ITEMS,
@@ -243,8 +243,6 @@ def invoke(
         is_blind = frame.site.records is None and effects_of(node).uses_gradients
         if m.is_sure and not is_blind:
             m.cover("called", node)
-        if m.reached and frame.site.records is not False:
-            m.cover("recorded", node)
     _bind_arguments(m, function, call)
     if m.presumes and m.entered and frame.depth == 1 and call.more_keywords:
         presume_caller.run(m)
@@ -264,10 +262,22 @@ def invoke(
         m.run(node.body)
         result = typed(m, _returned(m), node.returns, function.scope)
         result = _as_tensors(m, function, result) if type(result) is Choice else result
+    if function.source is m.source and m.reached and frame.site.records and _is_telling(result):
+        m.cover("recorded", node)
     m.frame, m.node = outer, at
     if len(m.path) > len(path) + limits.DEEPEST_CALL:
         m.path = path  # Otherwise a model's many assertions would make every branch slow.
     return result
+
+
+def _is_telling(result: Value) -> bool:
+    """Whether a run has shown enough for hover to do without the typical caller."""
+    parts = result.items.values[:1] if isinstance(result, Tuple) else leaves(result)
+    tensors = [as_tensor(part) for part in parts if isinstance(part, Tensor | Unknown)]
+    return all(
+        tensor and all(facts.leaf is not None for facts in leaves(tensor.slots[FACTS]))
+        for tensor in tensors
+    )
 
 
 def _as_tensors(m: Machine, function: Function, result: Value) -> Value:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from torchleaf.analysis.core.calls import Call
-from torchleaf.analysis.core.dispatch import native
+from torchleaf.analysis.core.dispatch import native, presume_layer
 from torchleaf.analysis.core.escape import escape
 from torchleaf.analysis.core.facts import common, facts_of
 from torchleaf.analysis.core.machine import Machine
@@ -55,6 +55,8 @@ def _register(m: Machine, module: Instance) -> None:
         if isinstance(value, Tensor) and common(facts_of(m, value)).parameter is False:
             value = parameter(Call(m, [value]))
         adopt(m, value)
+        if m.presumes and "Parameter" not in module.cls.name:
+            presume_layer.run(m, module, value)
         return value
 
     if isinstance(held, List):

@@ -78,7 +78,9 @@ def _shared_method(call: Call) -> Value | None:
 @duck_method.supply
 def _other_method(call: Call) -> Value | None:
     method = tensor_method(call.name)
-    if method is None or call.name in ("values", "indices", "apply_", "size"):
+    if method is None or call.name in ("values", "indices", "apply_"):
+        return None
+    if call.name == "size" and not call.m.presumes:
         return None
     if call.name == "type" and len(call.values()) == 1:
         return None

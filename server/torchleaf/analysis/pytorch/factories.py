@@ -35,11 +35,8 @@ def flag_of(m: Machine, value: Value | None, default: bool) -> Tree[bool | None]
     if value is None:
         return default
     flag = truth(m, value)
-    return (
-        None
-        if isinstance(value, Unknown) and not value.free and flag not in (True, False)
-        else flag
-    )
+    is_vague = isinstance(value, Unknown) and not value.free and value.role != "setting"
+    return None if is_vague and flag not in (True, False) else flag
 
 
 def new_leaf(m: Machine, step: Step, base: Tree[Facts], flag: Tree[bool | None]) -> Tensor:
@@ -83,8 +80,8 @@ def lost_link(m: Machine, step: Step) -> Cut | None:
         facts = common(edge.facts)
         if facts.requires_grad:
             return Cut(step, "copied", None, facts.presumed)
-        if facts.cut is not None:
-            return facts.cut
+        if cut := next((option.cut for option in leaves(edge.facts) if option.cut), None):
+            return cut
     return None
 
 

@@ -189,7 +189,8 @@ def _items(holder: Holder) -> list[Value]:
 @module_built.supply
 def _built(m: Machine, module: Instance) -> None:
     """It runs again when the parameters are listed, since a method may have added layers."""
-    for name, value in module.attributes():
+    stored = [(name, one) for name, value in module.attributes() for one in leaves(value)]
+    for name, value in stored:
         if not _is_holder(value) or name not in module.stored:
             continue
         held = [layer for layer in _held(value) if not layer.adopted and layer.born >= module.born]

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from torchleaf.analysis.core.calls import Call
 from torchleaf.analysis.core.choices import Tree, leaves
-from torchleaf.analysis.core.dispatch import module_built, module_store, native
+from torchleaf.analysis.core.dispatch import module_built, module_store, native, presume_layer
 from torchleaf.analysis.core.escape import BUFFER, DEVICE, TRAINING, escape
 from torchleaf.analysis.core.events import ModuleStored, OddAttribute
 from torchleaf.analysis.core.facts import (
@@ -174,6 +174,9 @@ def _register(call: Call, module: Instance) -> Value:
     m, kind = call.m, call.short_name.rpartition("_")[2]
     keyword = {"buffer": "tensor", "parameter": "param"}.get(kind, "module")
     value = call.arg(2, keyword)
+
+    if kind == "module" and m.presumes:
+        presume_layer.run(m, module, value)
 
     def handle(name: Value) -> None:
         if not isinstance(name, Const) or not isinstance(name.value, str):

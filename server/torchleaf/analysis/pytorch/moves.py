@@ -231,6 +231,9 @@ def move(m: Machine, source: Value, target: Tree[Destination], name: str) -> Val
             or (facts.gpu_only and on_gpu),
         )
         differentiable = can_require_grad(dtype) if to.casts else True
+        if differentiable is None and flow.wanted and flow.presumed and not facts.leaf:
+            # An activation is cast to another precision, and not to integers.
+            differentiable, flow = True, flow._replace(presumed=Presumed.CALL)
         copy = computed(base, step, flow, differentiable)
         itself = facts._replace(tensor=tensor, device=device, dtype=dtype, placed=base.placed)
         if copy.leaf is False and facts.leaf is False and to.moves and not recast:

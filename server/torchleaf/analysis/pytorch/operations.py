@@ -63,6 +63,7 @@ def operate(call: Call) -> Value:
     if outcome is None:
         return _unknown_result(call)
     if outcome.factory is not None and isinstance(outcome.returns, Result):
+        _note_tensors(call, call.args[:1] if outcome.factory == "like" else [])
         return manufacture(call, outcome.returns, like=outcome.factory == "like")
     if call.more_args or call.more_keywords:
         outcome = outcome._replace(returns=_vaguer(outcome.returns))
@@ -274,9 +275,9 @@ class _Results:
             source = sources[0] if len(sources) == 1 else stand_in(self.m, sources)
             base = tensor.base = source if source.may_be else source.base or source
             base.views += (tensor,)
-        if outcome.view and isinstance(self.first, Tensor):
-            tensor.surely_view = self.first.base is None or self.first.surely_view
-            tensor.memory = self.first.memory or self.first
+        if outcome.view and (first := _certain(self.first)):
+            tensor.surely_view = first.base is None or first.surely_view
+            tensor.memory = first.memory or first
 
 
 def may_be_same(m: Machine, tensor: Tensor, source: Tensor) -> None:

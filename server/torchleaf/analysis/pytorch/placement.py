@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from torchleaf.analysis import limits
 from torchleaf.analysis.core.choices import Choice, Tree, combine, leaves
 from torchleaf.analysis.core.events import DevicesMixed, Operands
 from torchleaf.analysis.core.facts import common
@@ -14,7 +15,13 @@ from torchleaf.analysis.core.tensors import CPU, FROM_SEQUENCE, NUMBER, Device, 
 from torchleaf.analysis.core.values import Unknown
 from torchleaf.analysis.pytorch.flow import manageable
 
-_SIZED = frozenset("zeros ones empty full rand randn randint from_numpy DataLoader".split())
+_SIZED = frozenset(
+    "zeros ones empty full rand randn randint from_numpy DataLoader arange linspace eye randperm "
+    "unsqueeze cat stack repeat tril triu".split()
+)
+_KEEPS_SHAPE = frozenset(
+    "Variable add radd sub rsub mul rmul truediv rtruediv pow rpow neg exp log sqrt sin cos".split()
+)
 
 
 class Placement(NamedTuple):
@@ -63,16 +70,19 @@ def _binds(facts: Facts, cpu_scalars: bool) -> bool:
     return bool(facts.rank) if device == CPU else device.kind is not None or facts.rank != 0
 
 
-def _is_sized(facts: Facts) -> bool:
+def _is_sized(facts: Facts, depth: int = 0) -> bool:
     """Whether a CPU tensor of unknown rank was made from a shape or an array, so is no scalar."""
-    if facts.device != CPU or facts.rank is not None:
-        return False
-    while (step := facts.step) and (step.kind in ("cast", "in-place") or step.name == "Variable"):
-        facts = common(step.inputs[0].facts)
+    step = facts.step
+    if facts.device != CPU or facts.rank is not None or step is None:
+        return bool(depth and facts.rank)
+    if step.name in _SIZED or FROM_SEQUENCE in step.slots:
+        return True
+    keeps_shape = step.kind in ("cast", "in-place") or step.name in _KEEPS_SHAPE
+    sources = (common(edge.facts) for edge in step.inputs[:2])
     return (
-        step is not None
-        and step.kind == "factory"
-        and (step.name in _SIZED or FROM_SEQUENCE in step.slots)
+        keeps_shape
+        and depth < limits.DEEPEST_ARGUMENT
+        and any(_is_sized(source, depth + 1) for source in sources)
     )
 
 
@@ -85,6 +95,7 @@ def _place(each: Sequence[Facts], cpu_scalars: bool) -> Placement:
     if len(each) == 1:
         return Placement(each[0].device, each[0].placed)
     binding = [facts for facts in each if _binds(facts, cpu_scalars)]
+    binding = binding or [facts for facts in each if _is_sized(facts)]
     if binding:
         # Where they differ the operation raises; going on with the GPU avoids a second alarm.
         best = max(binding, key=_weight)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 
 from torchleaf.analysis.core.calls import Call
+from torchleaf.analysis.core.dispatch import native
 from torchleaf.analysis.core.values import NONE, Instance, Items, Value
 from torchleaf.analysis.pytorch.arguments import expose
 from torchleaf.analysis.pytorch.backward import backward
@@ -30,8 +31,8 @@ def run_backward(call: Call, helper: Instance) -> Value:
     return NONE
 
 
-@module_method("scale", owner=SCALER)
-def _scale(call: Call, scaler: Instance) -> Value:
+@native(f"{SCALER}.scale")
+def scale(call: Call) -> Value:
     """Multiplies by a factor, or returns the loss itself if the scaler is disabled."""
     loss = call.arg(1, "outputs")
     if isinstance(getattr(loss, "items", None), Items):

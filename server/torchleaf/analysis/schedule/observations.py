@@ -14,7 +14,7 @@ from torchleaf.analysis.core.facts import as_tensor, may_be_tensor
 from torchleaf.analysis.core.machine import Machine
 from torchleaf.analysis.core.places import Node, Place, Site
 from torchleaf.analysis.core.snapshots import Snapshot
-from torchleaf.analysis.core.tensors import FACTS, UNKNOWN_FACTS, UNKNOWN_GRAD, Tensor
+from torchleaf.analysis.core.tensors import FACTS, UNKNOWN_FACTS, UNKNOWN_GRAD, Presumed, Tensor
 from torchleaf.analysis.core.unknowns import Why
 from torchleaf.analysis.core.values import Unknown, Value
 from torchleaf.analysis.pytorch.gradients import grad_state
@@ -143,7 +143,8 @@ class Observations:
 
 def _seems_tensor(symbol: Unknown) -> bool:
     if symbol.shadow is None or symbol.role == "module":
-        return symbol.role == "output"
+        step = symbol.likely.step if symbol.likely else None
+        return symbol.role == "output" or bool(step and step.presumed is not Presumed.CALL)
     return any(facts.requires_grad is not None for facts in leaves(symbol.shadow.slots[FACTS]))
 
 

@@ -260,8 +260,10 @@ def _silent(evidence: Evidence, event: Backward) -> Iterator[Mistake]:
             "it adds no gradient here",
             presumed=cut.presumed,
         )
-    wrapped = [facts.cut for facts in event.leaves if facts.cut and _is_wrapped(facts, losses)]
-    if wrapped and len(wrapped) == len(event.leaves) and event.seems_complete:
+    # A scaled loss may be the loss itself, and is then no other leaf.
+    ends = [facts for facts in event.leaves if facts.leaf or facts.is_foreign]
+    wrapped = [facts.cut for facts in ends if facts.cut and _is_wrapped(facts, losses)]
+    if wrapped and len(wrapped) == len(ends) and event.seems_complete:
         mistake = _at_cut(
             event, wrapped[0], "backward will train nothing", "this reaches only a copy of the loss"
         )

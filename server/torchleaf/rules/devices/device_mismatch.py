@@ -87,10 +87,10 @@ def _is_clash(pair: Operands | None) -> bool:
 def _typical_clash(event: DevicesMixed) -> Hit[Operands | None] | None:
     """A tensor that is left on the CPU on every path meets one that a caller has on a GPU."""
     hit = event.operands.find(lambda pair: pair and _is_typical(pair))
-    is_guarded = any(ABOUT_DEVICES.search(atom.text) for atom in event.operands.path)
-    if hit is None or is_guarded or not all(atom.gpu for atom in hit.conditions):
+    tests = (*event.operands.path, *(hit.conditions if hit else ()))
+    if hit is None or any(ABOUT_DEVICES.search(atom.text) and not atom.gpu for atom in tests):
         return None
-    return hit if all(option.device == CPU for option in _states_of(hit.value)) else None
+    return hit if all(one.device in (CPU, None) for one in _states_of(hit.value)) else None
 
 
 def _states_of(pair: Operands | None) -> list[Facts]:
@@ -155,7 +155,7 @@ def check(evidence: Evidence) -> Iterator[Mistake]:
             at,
             related,
             raises="RuntimeError",
-            notes=condition_note(hit.conditions),
+            notes=condition_note({a: on for a, on in hit.conditions.items() if a.text}),
             cures=cures,
             cause=known or (at.place if held else stray.placed),
             unless=[DEFAULT_DEVICE] if event.entered and _has_default_device(stray) else [],
@@ -176,16 +176,25 @@ def _presumption(event: DevicesMixed, stray: Facts, other: Facts) -> str:
 
 
 def _for_typical_caller(mistake: Mistake, made: Place) -> Iterator[Mistake]:
-    receiver = next(iter(mistake.event.place.site.arguments.values()), None)
-    is_module = isinstance(receiver, Instance) and receiver.is_module
+    is_module = _is_in_module(mistake.event.place)
     what = "the module and its inputs" if is_module else "the arguments"
     unless = [*mistake.unless, Note(ONLY_ON_CPU, (made.span,))]
-    mistake = replace(mistake, presumes=f"{what} are on a GPU", notes=[], unless=unless)
+    mistake = replace(mistake, presumes=f"{what} are on a GPU", unless=unless)
     if is_module:
         yield mistake
     else:
         yield replace(mistake, unless=[*unless, NO_GPU])
         yield replace(mistake, severity="hint")
+
+
+def _is_in_module(place: Place | None) -> bool:
+    """Whether a module's method runs this, perhaps through helpers."""
+    while place is not None:
+        receiver = next(iter(place.site.arguments.values()), None)
+        if isinstance(receiver, Instance) and receiver.is_module:
+            return True
+        place = place.site.caller
+    return False
 
 
 def _is_with(facts: Facts, other: Facts) -> bool:

@@ -87,7 +87,7 @@ def check(evidence: Evidence) -> Iterator[Mistake]:
             or (event.stored and _is_own_attribute(event))
         ):
             continue
-        if event.is_presumed:
+        if event.is_presumed and event.stored:
             message = f"setting {code(name)} on {owner} has no effect"
         elif event.owner == "module":
             message = f"{owner} is a Module, so setting {code(name)} on it has no effect"
@@ -97,6 +97,7 @@ def check(evidence: Evidence) -> Iterator[Mistake]:
             message = "`requires_grad` is a bool, so calling it will raise: use `requires_grad_`"
         else:
             message = f"{code(name)} does not exist, so this will raise: it is `requires_grad`"
+        kind = "Module" if event.owner == "module" else "Module or a tensor"
         yield Mistake(
             event,
             message,
@@ -107,7 +108,7 @@ def check(evidence: Evidence) -> Iterator[Mistake]:
             else "TypeError"
             if event.owner == "call"
             else "AttributeError",
-            presumes="it is a Module, as its use suggests" if event.is_presumed else "",
+            presumes=f"{owner} is a {kind}" if event.is_presumed else "",
             cures=[
                 Respell(event.place, name, event.owner in ("module", "unknown"), not event.stored)
             ],

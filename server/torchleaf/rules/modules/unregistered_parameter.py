@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from torchleaf.analysis.core.events import ModuleStored
+from torchleaf.analysis.core.facts import common
 from torchleaf.analysis.core.snapshots import Hit
 from torchleaf.analysis.core.tensors import Facts
 from torchleaf.analysis.results import Note
@@ -70,6 +71,7 @@ def check(evidence: Evidence) -> Iterator[Mistake]:
         else:
             yield from _lost_parameters(event, hit)
             yield from _untrained(evidence, event, hit)
+            yield from _lost_constant(event, hit)
 
 
 def _lost_parameters(event: ModuleStored, hit: Hit[Facts]) -> Iterator[Mistake]:
@@ -79,9 +81,25 @@ def _lost_parameters(event: ModuleStored, hit: Hit[Facts]) -> Iterator[Mistake]:
         is_new = facts.parameter and facts.requires_grad and step and step.kind == "parameter"
         same = (tensor, *tensor.doubles()) if is_new and tensor else ()
         if same and not any(other.layer for other in same):
-            others = [other for other in same if other is not hit.value.tensor]
+            # Nothing can register a Parameter that the expression which makes it also loses.
+            is_nameless = (chain := chain_to(hit.value)) and chain.at_once
+            others = [other for other in same if other is not hit.value.tensor and not is_nameless]
             unless = notes("adopted", others) + notes("optimised", same)
             yield replace(_unregistered(event, hit, facts), unless=unless)
+
+
+def _lost_constant(event: ModuleStored, hit: Hit[Facts]) -> Iterator[Mistake]:
+    """A frozen Parameter that the expression which makes it also moves."""
+    step = hit.value.step
+    moved = common(step.inputs[0].facts) if step and step.kind == "move" else Facts()
+    is_frozen = moved.parameter and moved.requires_grad is False
+    if step and is_frozen and moved.step and step.place.holds(moved.step.place):
+        yield Mistake(
+            event,
+            f"{code(f'self.{event.name}')} is not a Parameter, so `state_dict()` will lack it",
+            Label(step.place, "on a GPU this makes a copy, a plain tensor"),
+            notes=["move the data inside `nn.Parameter(...)`, or use `register_buffer`"],
+        )
 
 
 def _untrained(evidence: Evidence, event: ModuleStored, hit: Hit[Facts]) -> Iterator[Mistake]:
