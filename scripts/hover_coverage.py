@@ -1,6 +1,7 @@
 """Counts the names bound in `forward` methods for which hover says whether they are a leaf.
 
-A name counts unless the analysis knows that it holds no tensor, so an unknown value is a miss.
+A name counts unless it is known to hold no tensor, or is presumed to be a module or a setting.
+Any other unknown value is a miss.
 """
 
 import argparse
@@ -9,24 +10,28 @@ from collections.abc import Iterator
 from pathlib import Path
 from zlib import crc32
 
+from torchleaf.analysis.core.choices import leaves
+from torchleaf.analysis.core.values import Value
 from torchleaf.cli.single import observed
-from torchleaf.views.hover import explain_bindings
+from torchleaf.views.hover import explain_at
+
+
+def is_other(value: Value) -> bool:
+    roles = {getattr(option, "role", None) for option in leaves(value)}
+    return roles <= {"module", "setting"}
 
 
 def answers(path: Path) -> Iterator[tuple[ast.Name, bool]]:
     with observed(str(path), None) as report:
-        known = {
-            one.span.start
-            for one in explain_bindings(report)
-            if one.is_leaf is not None or any(each.is_leaf is not None for each in one.contexts)
-        }
         functions = ast.walk(report.source.parsed.tree)
         for function in (node for node in functions if getattr(node, "name", "") == "forward"):
             for node in ast.walk(function):
                 if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
                     records = report.analysis.observations.nearest(node)
-                    if any(record.kept for record in records):
-                        yield node, report.source.span(node).start in known
+                    if any(one.kept and not is_other(one.value) for one in records):
+                        said = explain_at(report, report.source.span(node).start)
+                        states = [said.is_leaf, *(c.is_leaf for c in said.contexts)] if said else []
+                        yield node, any(state is not None for state in states)
 
 
 def main() -> None:

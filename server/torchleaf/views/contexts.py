@@ -53,13 +53,10 @@ def contexts_of(rows: Sequence[Row], here: Source) -> tuple[InContext, ...]:
         label, call, _ = group[0].context
         if call and labels[say(label, here)] > 1 and isinstance(label[1], str):
             label = *label[:2], " at ", call, *label[2:]  # One function calls it more than once.
-        if is_presumed := any(row.context.presumed for row in group):
-            # The paths of which nothing is known are presumed to be like the others.
-            group = [row for row in group if row.leaf is not None] or group
         contexts.append(
             InContext(
                 say(label, here),
-                is_presumed,
+                any(row.context.presumed for row in group),
                 agreed([row.leaf for row in group]),
                 agreed([row.requires_grad for row in group]),
                 agreed([row.device for row in group]),

@@ -195,6 +195,8 @@ def _model_of(
     if isinstance(callee, Function):
         is_forward = getattr(callee.node, "name", "") == "forward"
         return m.unknown() if is_forward else None, None, Presumed.CALL
+    if isinstance(callee, Unknown) and callee.role == "setting" and callee.owner is None:
+        callee.role = None  # A constructor's argument that is called is no setting.
     if not isinstance(callee, Unknown) or not _may_be_module(m, callee):
         return None, None, Presumed.CALL
     owner = callee.owner

@@ -207,7 +207,7 @@ class _Results:
     def build(self, returns: Result | Group | Vague, tensor: Tensor | None = None) -> Value:
         m = self.m
         if isinstance(returns, Vague):
-            return m.unknown(_KINDS.get(returns))
+            return self.vague(returns)
         if isinstance(returns, Group):
             # A loop over the parts of a split needs two of them to show what it carries on.
             items = returns.items if returns.exact else (*returns.items, *returns.items[-1:])
@@ -225,6 +225,17 @@ class _Results:
             self.link(tensor)
         tensor.slots[FACTS] = facts
         return tensor
+
+    def vague(self, returns: Vague) -> Unknown:
+        """Such as an RNN's output, which may be a packed sequence."""
+        symbol = self.m.unknown(_KINDS.get(returns))
+        if self.m.presumes and symbol.kind is None and self.outcome.sources:
+            facts = common(
+                self.m.lift(lambda one: computed(Facts(), self.step, one, True), self.flow)
+            )
+            if facts.requires_grad:
+                symbol.role, symbol.likely = "result", facts._replace(presumed=Presumed.CALL)
+        return symbol
 
     def facts(self, tensor: Tensor, result: Result, flow: Flow, placement: Placement) -> Facts:
         dtype: str | Unknown | None = result.dtype
