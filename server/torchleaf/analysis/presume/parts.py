@@ -15,6 +15,7 @@ from torchleaf.analysis.presume import names
 from torchleaf.analysis.pytorch.data import SENT_TO, sent_to, unseen_batch
 from torchleaf.analysis.pytorch.modules import FROZEN
 from torchleaf.analysis.pytorch.tensor_members import tensor_method
+from torchleaf.operators.calls import tensor_attributes
 from torchleaf.source.effects import effects_of
 from torchleaf.source.index import per_node
 
@@ -39,6 +40,8 @@ def _part(m: Machine, owner: Unknown, part: Unknown, key: Hashable) -> None:
         part.role, part.likely = "batch", getattr(sent, "likely", None)
     elif is_attribute and names.LAYER.search(str(name)) and _is_model(owner, last):
         part.role = "module"
+    elif owner.role == "item" and is_attribute and name not in tensor_attributes():
+        owner.role = owner.likely = None  # No tensor has this, so it is a graph or the like.
     elif owner.role == "batch" and not is_attribute:
         is_sent = owner.likely and owner.likely.device
         part.role, part.likely = "item", owner.likely if is_sent else unseen_batch(m, "item").likely

@@ -1,9 +1,10 @@
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from torchleaf.analysis.core.choices import leaves
+from torchleaf.analysis.core.choices import Path, leaves
 from torchleaf.analysis.core.events import DevicesMixed, LayerRebuilt, LayersHeld, Operands
 from torchleaf.analysis.core.facts import as_tensor
 from torchleaf.analysis.core.places import Place
@@ -11,12 +12,14 @@ from torchleaf.analysis.core.snapshots import Hit
 from torchleaf.analysis.core.tensors import CPU, FACTS, Facts, Presumed, Tensor
 from torchleaf.analysis.core.values import Instance, Value
 from torchleaf.analysis.frameworks.lightning import is_early_device
+from torchleaf.analysis.presume.callers import is_loss
 from torchleaf.analysis.presume.names import ABOUT_DEVICES
 from torchleaf.analysis.pytorch.placement import is_batch
 from torchleaf.analysis.results import Note
 from torchleaf.rules.base.cures import Cure, OnDeviceOf, RegisterBuffer
 from torchleaf.rules.base.discards import discards, loop_discards
 from torchleaf.rules.base.finding import Label, Mistake
+from torchleaf.rules.base.nesting import outwards
 from torchleaf.rules.base.notes import DEFAULT_DEVICE, NO_GPU, ONLY_ON_CPU
 from torchleaf.rules.base.presuming import device_presumption, presumption
 from torchleaf.rules.base.rule import Evidence, Rule
@@ -76,6 +79,8 @@ unsafe. `device=x.device` is safe if the two tensors always go on to meet. On a 
 draws other values, so it is unsafe.
 """
 
+_ON_GPU = re.compile(r"(?i)cuda|gpu|device|model|backward")
+
 
 def _is_clash(pair: Operands | None) -> bool:
     """A symbolic device counts only where the program itself put a tensor on it."""
@@ -91,6 +96,12 @@ def _typical_clash(event: DevicesMixed) -> Hit[Operands | None] | None:
     if hit is None or any(ABOUT_DEVICES.search(atom.text) and not atom.gpu for atom in tests):
         return None
     return hit if all(one.device in (CPU, None) for one in _states_of(hit.value)) else None
+
+
+def _needs_tests_to_differ(conditions: Path) -> bool:
+    """`x.is_cuda` and `args.cuda` nearly always agree, though the analysis may not see why."""
+    tests = [atom for atom in conditions if atom.gpu or ABOUT_DEVICES.search(atom.text)]
+    return len(tests) > 1 and any(atom.gpu for atom in tests)
 
 
 def _states_of(pair: Operands | None) -> list[Facts]:
@@ -129,6 +140,8 @@ def check(evidence: Evidence) -> Iterator[Mistake]:
         hit = event.operands.find(_is_clash)
         is_typical = hit is None
         if (hit := hit or _typical_clash(event)) is None or hit.value is None:
+            continue
+        if _needs_tests_to_differ(hit.conditions):
             continue
         stray, other = hit.value
         explained = _explained(evidence) if explained is None else explained
@@ -182,19 +195,18 @@ def _for_typical_caller(mistake: Mistake, made: Place) -> Iterator[Mistake]:
     mistake = replace(mistake, presumes=f"{what} are on a GPU", unless=unless)
     if is_module:
         yield mistake
-    else:
+        return
+    yield replace(mistake, severity="hint")
+    # Any other function may be there for data on the CPU, as a dataset's transform is.
+    function = mistake.event.place.site.function
+    if function and (is_loss(function) or any(map(_ON_GPU.search, effects_of(function).words))):
         yield replace(mistake, unless=[*unless, NO_GPU])
-        yield replace(mistake, severity="hint")
 
 
-def _is_in_module(place: Place | None) -> bool:
+def _is_in_module(place: Place) -> bool:
     """Whether a module's method runs this, perhaps through helpers."""
-    while place is not None:
-        receiver = next(iter(place.site.arguments.values()), None)
-        if isinstance(receiver, Instance) and receiver.is_module:
-            return True
-        place = place.site.caller
-    return False
+    receivers = (next(iter(one.site.arguments.values()), None) for one in outwards(place))
+    return any(isinstance(one, Instance) and one.is_module for one in receivers)
 
 
 def _is_with(facts: Facts, other: Facts) -> bool:
