@@ -227,7 +227,7 @@ class Editor(Fragments):
         if (name := imports.name_of("torch")) is None:
             if not imports.is_free("torch"):
                 raise NotApplicable
-            self._imports.append(imports.add_torch())
+            self._imports.append(imports.add("torch"))
             self._needs_torch = imports.first_of_torch is None
         return (name or "torch") + (f".{submodule}" if submodule else "")
 

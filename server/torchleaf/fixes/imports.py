@@ -67,7 +67,7 @@ class Imports:
             for node in binders
         )
 
-    def add_torch(self) -> Edit:
+    def add(self, module: str) -> Edit:
         body = self.source.parsed.tree.body
         code = [
             node
@@ -78,7 +78,7 @@ class Imports:
         first = self.first_of_torch or code[0]
         line = min(node.lineno for node in (first, *getattr(first, "decorator_list", ())))
         start = self.source.line_starts[line - 1]
-        return Edit(start, start, "import torch" + self.source.newline)
+        return Edit(start, start, f"import {module}" + self.source.newline)
 
 
 def _has_names_to_share(owner: ast.AST) -> bool:

@@ -90,6 +90,8 @@ presume_layer: Hook[[Machine, Instance, Value], None] = Hook()
 """For what a container of modules is given."""
 presume_branch: Hook[[ast.expr, Tree[bool]], None] = Hook()
 """For a test whose answer is not known."""
+presume_copy: Hook[[Machine, str, ast.expr, Value], None] = Hook()
+"""A variable's value is given another name, which may say that it is taken for a copy."""
 presume_loop: Hook[[Machine, ast.For, Value, Stream], Stream] = Hook()
 
 operator_call: Hook[[Call], Value] = Hook()

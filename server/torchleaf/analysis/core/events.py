@@ -6,7 +6,7 @@ import ast
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from torchleaf.analysis.core.choices import Path
+from torchleaf.analysis.core.choices import Path, Tree
 from torchleaf.analysis.core.places import Place
 from torchleaf.analysis.core.snapshots import Snapshot
 from torchleaf.analysis.core.tensors import (
@@ -21,7 +21,8 @@ from torchleaf.analysis.core.tensors import (
     Step,
     Tensor,
 )
-from torchleaf.analysis.core.values import Instance, Memory, NoneUse, Value
+from torchleaf.analysis.core.values import Instance, Memory, NoneUse, Unknown, Value
+from torchleaf.operators.outcome import Keywords
 
 
 class Turn(NamedTuple):
@@ -121,6 +122,8 @@ class Backward(Event):
     modes: Snapshot[Modes]
     result: NoneUse | None
     """What became of the None that `backward()` returned."""
+    needs_scalar: bool = field(default=False, kw_only=True)
+    """Whether it is surely given no gradient to start from."""
     leaves: list[Facts] = field(default_factory=list)
     """The leaves that may get a gradient."""
     through: set[Tensor] = field(default_factory=set)
@@ -258,6 +261,54 @@ class Unused(Event):
     """A statement works out a tensor and drops it."""
 
     tensor: Snapshot[Facts]
+
+
+@dataclass(slots=True)
+class Compared(Event):
+    """A loss, a difference or a test of equality is worked out."""
+
+    name: str
+    keywords: Keywords
+    operands: list[Tree[Facts]]
+
+
+@dataclass(slots=True)
+class Checkpointed(Event):
+    """A reentrant checkpoint runs while autograd records, and no input requires grad."""
+
+    step: Step
+    """Its inputs are the results that the function would give without the checkpoint."""
+    earlier: Cut | None
+    presumed: Presumed | None
+
+
+@dataclass(slots=True)
+class Unscaled(Event):
+    """An enabled `GradScaler` steps an optimizer."""
+
+    optimizer: Instance
+    tensors: list[Snapshot[GradState]]
+
+
+@dataclass(slots=True)
+class WeightsShared(Event):
+    """A module gives its `state_dict()`, or gets the name of a copy. The place is the value."""
+
+    module: Instance | Unknown
+    tensors: list[Tensor]
+
+
+@dataclass(slots=True)
+class GradientsMisused(Event):
+    """The tuple that `autograd.grad` gave is used as a tensor."""
+
+    call: Place
+    is_single: bool
+
+
+@dataclass(slots=True)
+class SamplesLoaded(Event):
+    """A `DataLoader` is built whose batches have one sample."""
 
 
 class Operands(NamedTuple):

@@ -12,6 +12,7 @@ from torchleaf.analysis.core.choices import Atom, Tree
 from torchleaf.analysis.core.places import Place
 from torchleaf.analysis.core.unknowns import Why
 from torchleaf.analysis.core.values import OFF_CPU, Instance, Obj, Role, Unknown, Value
+from torchleaf.operators.outcome import Argument, Keywords
 
 
 @dataclass(slots=True, unsafe_hash=True)
@@ -76,7 +77,7 @@ FROM_SEQUENCE = "<from sequence>"
 class Step(Obj):
     """An operation that made a tensor. Its `FREED` slot holds the backward that consumed it."""
 
-    __slots__ = ("inputs", "kind", "name", "place", "presumed", "time")
+    __slots__ = ("args", "inputs", "keywords", "kind", "name", "place", "presumed", "time")
 
     def __init__(
         self,
@@ -94,6 +95,8 @@ class Step(Obj):
         self.kind = kind
         self.place = place
         self.inputs = inputs
+        self.args: tuple[Argument, ...] = ()
+        self.keywords: Keywords = ()  # For a layer, those of its constructor.
         self.presumed: Presumed | None = None  # Set if it stands for a call that is not followed.
 
 

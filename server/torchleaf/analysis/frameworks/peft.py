@@ -29,7 +29,8 @@ from torchleaf.analysis.frameworks.prebuilt import (
 )
 from torchleaf.analysis.frameworks.transformers import pretrained_class
 from torchleaf.analysis.python.truth import known_truth
-from torchleaf.analysis.pytorch.modules import module_method
+from torchleaf.analysis.pytorch.modules import module_method, move_module
+from torchleaf.analysis.pytorch.moves import Destination
 from torchleaf.analysis.pytorch.scaling import harmless
 
 _TRAINS = "<trains>"
@@ -87,6 +88,7 @@ def _adapted(call: Call, base: Value, trains: bool | None) -> Value:
                 m.write(model, OPENED, TRUE)
         escape(m, [value for _, value in model.attributes()])
         set_trainable(m, model, trains, cut if trains is False else None)
+        move_module(m, model, Destination(casts=True))  # The adapters have a dtype of their own.
         return model
 
     result: Value = m.split(base, adapt)

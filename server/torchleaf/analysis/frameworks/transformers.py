@@ -15,7 +15,7 @@ from torchleaf.analysis.core.dispatch import (
 from torchleaf.analysis.core.escape import DEVICE, escape
 from torchleaf.analysis.core.facts import common, facts_of, presumed_device
 from torchleaf.analysis.core.machine import Machine
-from torchleaf.analysis.core.tensors import Device
+from torchleaf.analysis.core.tensors import Device, Dtype
 from torchleaf.analysis.core.values import (
     MODULE,
     NONE,
@@ -46,6 +46,7 @@ from torchleaf.analysis.python.packages import foreign_class, foreign_instance, 
 from torchleaf.analysis.pytorch.devices import as_device, settled
 from torchleaf.analysis.pytorch.modes import recording
 from torchleaf.analysis.pytorch.modules import module_device, module_method
+from torchleaf.analysis.pytorch.moves import CAST
 from torchleaf.analysis.pytorch.scaling import harmless
 
 PRETRAINED, _TRAINER = "transformers.PreTrainedModel", "transformers.Trainer"
@@ -110,6 +111,8 @@ def _load(call: Call, name: str) -> Instance:
     if spreads:
         device = _only_device(m, spreads[0]) if len(spreads) == 1 else None
     model = new_model(m, pretrained_class(m, f"transformers.{name}"), device)
+    if isinstance(dtype := call.keywords.get("dtype") or call.keywords.get("torch_dtype"), Dtype):
+        m.write(model, CAST, dtype)
     # A model that comes with its own code may do anything.
     is_foreign = call.keywords.get("trust_remote_code", NONE) not in (NONE, Const(False))
     if is_foreign or (spreads and device is None):

@@ -32,7 +32,7 @@ from torchleaf.analysis.pytorch.arguments import operands
 from torchleaf.analysis.pytorch.devices import settled
 from torchleaf.analysis.pytorch.flow import computed, flow_of
 from torchleaf.analysis.pytorch.modules import FROZEN, unseen_parameter
-from torchleaf.analysis.pytorch.moves import MOVES, target_of
+from torchleaf.analysis.pytorch.moves import MOVES, note_cast, target_of
 from torchleaf.analysis.pytorch.placement import placement_of
 from torchleaf.source.effects import effects_of
 from torchleaf.source.syntax import last_name
@@ -108,6 +108,8 @@ def _move(call: Call) -> Value | None:
         devices = m.lift(lambda to, modes: settled(m, to.device, modes) or MISSING, *trees)
         m.write(model, DEVICE, devices)
         model.derived[_PLACED] = m.here
+    if call.name in MOVES:
+        note_cast(m, model, target_of(call))
     return as_module(model)
 
 

@@ -18,6 +18,10 @@ NO_MODEL = re.compile(
 )
 LOSS = re.compile(r"(?i)loss|criteri|^crit$|penalty|regulari[sz]|objective")
 METRIC = re.compile(r"(?i)metric|accura|acc$|eval|valid|val_|test|infer|predict|plot|log_|report")
+BEST = re.compile(r"(?i)(?<![a-z])best")
+COPY = re.compile(
+    r"(?i)(?<![a-z])(best|target|targ|teacher|ema|old|prev|ref|reference)(?-i:(?![a-z]))"
+)
 LOADER = re.compile(r"(?i)loader|batches|(train|val|valid|test|data)_?(iter|queue|dl|gen)|^_?dl$")
 SETTINGS = re.compile(r"(?i)(\w*_)?(args|opts?|options|cfg|conf(ig)?|settings|hparams|hps|flags)")
 LABEL = re.compile(

@@ -31,6 +31,7 @@ from torchleaf.analysis.core.values import (
 )
 from torchleaf.analysis.python.blocks import logical_not
 from torchleaf.analysis.python.strings import formatted, percent
+from torchleaf.analysis.python.tuples import used_as_tensor
 
 _BINARY: dict[type, tuple[str, Callable[[Any, Any], Any] | None]] = {
     ast.Add: ("add", operator.add),
@@ -92,6 +93,12 @@ def binary(m: Machine, op: type, left: Value, right: Value) -> Value:
         return m.apply(m.get(left, f"__{name}__"), right)
     if isinstance(right, Instance):
         return m.apply(m.get(right, f"__r{name}__"), left)
+    for value, other in ((left, right), (right, left)):
+        # A tuple can be joined to another, or repeated a whole number of times.
+        if type(value) is Tuple and (
+            op not in (ast.Add, ast.Mult, ast.Mod) or is_tensor(other) or kind_of(other) == "float"
+        ):
+            used_as_tensor(m, value)
     if acts_as_tensor(left):
         return tensor_operator(m, name, left, right)
     if acts_as_tensor(right) and not isinstance(left, (List, Tuple)):

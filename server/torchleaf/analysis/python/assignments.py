@@ -5,10 +5,10 @@ from __future__ import annotations
 import ast
 
 from torchleaf.analysis.core.choices import leaves
-from torchleaf.analysis.core.dispatch import expression, statement
+from torchleaf.analysis.core.dispatch import expression, presume_copy, statement
 from torchleaf.analysis.core.escape import holder
 from torchleaf.analysis.core.events import Assigned, TupleAssigned, Unused
-from torchleaf.analysis.core.facts import as_tensor, facts_of, may_be_tensor
+from torchleaf.analysis.core.facts import as_tensor, common, facts_of, may_be_tensor
 from torchleaf.analysis.core.joins import one_of
 from torchleaf.analysis.core.machine import Machine
 from torchleaf.analysis.core.tensors import Tensor
@@ -26,6 +26,7 @@ from torchleaf.analysis.core.values import (
 )
 from torchleaf.analysis.python.annotations import typed
 from torchleaf.analysis.python.arithmetic import augmented
+from torchleaf.source.syntax import last_name
 
 
 class Inline(Scope):
@@ -91,6 +92,8 @@ def _note(
     m.observe(target, value)
     if type(value) is Const:
         return
+    if isinstance(source, ast.Name | ast.Attribute):
+        presume_copy.run(m, name, source, value)
     tensor = False
     for option in leaves(value):
         if isinstance(option, (Tensor, Unknown, Instance)) and not option.name:
@@ -210,8 +213,15 @@ def _declare(m: Machine, node: ast.Global | ast.Nonlocal) -> None:
         scope.outer[name] = outer or scope.parent or scope
 
 
+def _is_computed(m: Machine, value: Value) -> bool:
+    """Whether it is the result of an operator, should its operands be tensors."""
+    step = common(facts_of(m, value)).step if as_tensor(value) else None
+    return step is not None and step.kind == "compute"
+
+
 @statement(ast.Expr)
 def _expression(m: Machine, node: ast.Expr) -> None:
     value = m.eval(node.value)
-    if may_be_tensor(value):
+    is_flag_test = last_name(getattr(node.value, "left", node)) == "requires_grad"
+    if may_be_tensor(value) or _is_computed(m, value) or is_flag_test:
         m.record(Unused(m.here.at(node), m.snapshot(facts_of(m, value))))

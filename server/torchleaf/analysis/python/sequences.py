@@ -38,6 +38,7 @@ from torchleaf.analysis.core.values import (
 from torchleaf.analysis.python.arithmetic import compact
 from torchleaf.analysis.python.assignments import another
 from torchleaf.analysis.python.strings import python_slice, shown
+from torchleaf.analysis.python.tuples import used_as_tensor
 
 
 def method(owner: str, receiver: Value, name: str) -> Value | None:
@@ -213,6 +214,8 @@ def _list_member(m: Machine, sequence: List, name: str) -> Value:
 def _tuple_member(m: Machine, value: Tuple, name: str) -> Value:
     if name in value.fields and value.items.exact:
         return item_at(m, value.items, Const(value.fields.index(name)))
+    if not hasattr(tuple, name):
+        used_as_tensor(m, value)
     return Bound(Native(name, _other_method), value) if value.fields else m.unknown("plain")
 
 

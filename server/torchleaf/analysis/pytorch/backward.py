@@ -35,6 +35,7 @@ from torchleaf.analysis.core.values import (
     Value,
 )
 from torchleaf.analysis.python.truth import known_truth
+from torchleaf.analysis.python.tuples import mark_returned
 from torchleaf.analysis.pytorch.arguments import operands
 from torchleaf.analysis.pytorch.gradients import give_grad, gradient_for
 
@@ -190,6 +191,8 @@ def backward(call: Call) -> Value:
     m, loss = call.m, call.arg(0, "tensors")
     use = NoneUse() if is_tensor(loss) or common(facts_of(m, loss)).step else None
     walk = _start(call, loss, use)
+    keyword = "gradient" if call.name.startswith("Tensor") else "grad_tensors"
+    walk.event.needs_scalar = call.given(1, keyword) in (None, NONE)
     retains, creates = _graph_options(call, 2)
     if "retain_variables" in call.keywords:
         retains = None  # The name that `retain_graph` had before torch 0.2.
@@ -228,6 +231,7 @@ def _grad(call: Call) -> Value:
     m, inputs = call.m, call.arg(1, "inputs")
     walk = _start(call, call.arg(0, "outputs"), None)
     event = walk.event
+    event.needs_scalar = call.given(2, "grad_outputs") in (None, NONE)
     retains, creates = _graph_options(call, 3)
     items = Items.of([inputs]) if is_tensor(inputs) else m.items(inputs)
     trees = [facts_of(m, item) for item in items.values]
@@ -257,7 +261,7 @@ def _grad(call: Call) -> Value:
         perhaps.shadow = tensor
         return perhaps
 
-    return Tuple(items.each(gradient))
+    return mark_returned(m, Tuple(items.each(gradient)))
 
 
 def differentiate(call: Call, outputs: Value, inputs: list[Tensor]) -> Backward:

@@ -6,6 +6,7 @@ from typing import Literal
 
 from torchleaf.analysis import limits
 from torchleaf.analysis.core.calls import Call
+from torchleaf.analysis.core.events import SamplesLoaded
 from torchleaf.analysis.core.facts import common, facts_of, is_tensor, presumed_device
 from torchleaf.analysis.core.joins import kind_of
 from torchleaf.analysis.core.machine import Machine
@@ -59,6 +60,8 @@ def _loader(call: Call, loader: Instance) -> Value:
     m.write(loader, _COLLATE, call.given(7, "collate_fn") or NONE)
     batched = call.given(2, "batch_size") != NONE and not call.more_keywords
     m.write(loader, _BATCHED, Const(batched))
+    if call.given(2, "batch_size") in (None, Const(1)):
+        m.record(SamplesLoaded(m.here))
     return NONE
 
 

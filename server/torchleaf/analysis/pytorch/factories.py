@@ -20,7 +20,7 @@ from torchleaf.analysis.core.tensors import (
 )
 from torchleaf.analysis.core.values import NONE, List, Tuple, Unknown, Value
 from torchleaf.analysis.python.truth import truth
-from torchleaf.analysis.pytorch.arguments import operands
+from torchleaf.analysis.pytorch.arguments import described, operands
 from torchleaf.analysis.pytorch.devices import as_device, as_dtype, settled
 from torchleaf.analysis.pytorch.flow import can_require_grad
 from torchleaf.analysis.pytorch.mac import note_made
@@ -94,6 +94,7 @@ def note_numbered(m: Machine, devices: list[Device | None]) -> None:
 
 def factory_step(call: Call, inputs: tuple[Input, ...], data: Value | None) -> Step:
     step = call.m.step(call.short_name, "factory", inputs)
+    step.args, step.keywords = described(call)
     if isinstance(data, (List, Tuple)):
         step.slots[FROM_SEQUENCE] = True
     return step

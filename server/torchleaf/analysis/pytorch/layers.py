@@ -123,7 +123,7 @@ def _forward(call: Call) -> Value:
         weights = [value for name, value in members.items() if "weight" in name]
         return Tuple(Items.of(weights if saved else tensors))
 
-    result = realise(given, outcome, call.short_name, own)
+    result = realise(given, outcome, call.short_name, (), layer.settings, own)
     if outcome.in_place and isinstance(result, Tensor):
         # The edit that cures an overwrite is to the layer's `inplace=True`.
         m.write(result.memory or result, WRITTEN, Mark(module.place, m.time))

@@ -46,7 +46,7 @@ from torchleaf.analysis.pytorch.factories import flag_of
 from torchleaf.analysis.pytorch.flags import set_flag
 from torchleaf.analysis.pytorch.flow import can_require_grad
 from torchleaf.analysis.pytorch.gradients import zero_grad
-from torchleaf.analysis.pytorch.moves import Destination, move, note_move, target_of
+from torchleaf.analysis.pytorch.moves import Destination, move, note_cast, note_move, target_of
 from torchleaf.analysis.pytorch.registry import Entry, adopt, contents
 
 LAYER, PARAMETER = "<layer>", "<parameter>"
@@ -342,6 +342,8 @@ def move_module(m: Machine, module: Instance, target: Tree[Destination]) -> None
         return (settled(m, to.device, modes) or MISSING) if to.moves else old
 
     found = contents(m, module)
+    for entry in () if found.complete else found.modules:
+        note_cast(m, entry.value, target)
     escape(m, _overriding(found.modules, "_apply"))
     for entry in found.parameters:
         assert isinstance(entry.value, Tensor)

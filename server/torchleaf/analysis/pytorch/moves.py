@@ -22,7 +22,7 @@ from torchleaf.analysis.core.tensors import (
     Modes,
     Presumed,
 )
-from torchleaf.analysis.core.values import NONE, Const, Unknown, Value
+from torchleaf.analysis.core.values import MISSING, NONE, Const, Obj, Unknown, Value
 from torchleaf.analysis.python.packages import dotted_name
 from torchleaf.analysis.python.truth import known_truth
 from torchleaf.analysis.pytorch.arguments import tensors_in
@@ -49,6 +49,8 @@ CASTS = {
     "char": "int8",
 }
 MOVES = ("to", "cuda", "cpu", "xpu", "type", "type_as", *CASTS)
+CAST = "<cast>"
+"""The slot of a module that holds the dtype of its parameters that cannot be seen."""
 
 
 class Destination(NamedTuple):
@@ -100,6 +102,14 @@ def note_move(m: Machine, source: Tree[Facts], target: Tree[Destination]) -> Non
 
     # Only on a Mac does the source matter.
     note_placing(m, combine(placing, [source if m.is_mac else UNKNOWN_FACTS, target], m.path))
+
+
+def note_cast(m: Machine, module: Obj, target: Tree[Destination]) -> None:
+    def dtype(to: Destination, old: Value) -> Value:
+        return old if not to.casts else Dtype(to.dtype) if isinstance(to.dtype, str) else MISSING
+
+    if any(to.casts for to in leaves(target)):
+        m.write(module, CAST, m.lift(dtype, target, m.read(module, CAST)))
 
 
 def _accelerator(m: Machine, kind: str, index: Value | None) -> Destination:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from torchleaf.analysis.core.calls import Call
 from torchleaf.analysis.core.choices import Tree, agreed, leaves
 from torchleaf.analysis.core.dispatch import operator_call, presume_call
-from torchleaf.analysis.core.events import InferenceSaved, OddAttribute
+from torchleaf.analysis.core.events import Compared, InferenceSaved, OddAttribute
 from torchleaf.analysis.core.facts import (
     as_tensor,
     common,
@@ -31,6 +31,7 @@ from torchleaf.analysis.core.tensors import (
     Tensor,
 )
 from torchleaf.analysis.core.values import NONE, Items, Kind, Tuple, Unknown, Value
+from torchleaf.analysis.python.tuples import used_as_tensor
 from torchleaf.analysis.pytorch.arguments import described, expose, operands, tensors_in
 from torchleaf.analysis.pytorch.arrays import mix_with_array
 from torchleaf.analysis.pytorch.factories import manufacture
@@ -38,11 +39,23 @@ from torchleaf.analysis.pytorch.flow import Flow, both, can_require_grad, comput
 from torchleaf.analysis.pytorch.overwriting import overwrite
 from torchleaf.analysis.pytorch.placement import Placement, placement_of
 from torchleaf.operators import calls as operators
-from torchleaf.operators.outcome import RESULT, Group, Key, Outcome, Result, Vague
+from torchleaf.operators.outcome import (
+    RESULT,
+    Argument,
+    Group,
+    Key,
+    Keywords,
+    Outcome,
+    Result,
+    Vague,
+)
 
 _TAKES_NUMBERS = re.compile(
     r"__(?!r?matmul)\w+|(add|sub|mul|div|pow|where|clamp\w*|clip|lerp|masked_fill|fill|eq|ne|[gl][te]"
     r"|remainder|fmod|true_divide|floor_divide|m(in|ax)|full\w*|normal|tensor|xlogy|scatter)_?"
+)
+_COMPARES = re.compile(
+    r"\w*([lL]oss|cross_entropy\w*)|kl_div|r?sub|eq|ne|equal|allclose|isclose|dist"
 )
 _KINDS: dict[Vague, Kind] = {Vague.BOOL: "bool", Vague.INT: "int", Vague.FLOAT: "float"}
 
@@ -61,13 +74,15 @@ def operate(call: Call) -> Value:
         args += (Vague.ANYTHING,)
     outcome = operators.apply(call.name, args, keywords, m.common_modes.dtype)
     if outcome is None:
+        if call.args and call.short_name in operators.tensor_attributes():
+            used_as_tensor(m, call.args[0])
         return _unknown_result(call)
     if outcome.factory is not None and isinstance(outcome.returns, Result):
         _note_tensors(call, call.args[:1] if outcome.factory == "like" else [])
         return manufacture(call, outcome.returns, like=outcome.factory == "like")
     if call.more_args or call.more_keywords:
         outcome = outcome._replace(returns=_vaguer(outcome.returns))
-    result = realise(call, outcome, call.short_name.strip("_"))
+    result = realise(call, outcome, call.short_name.strip("_"), args, keywords)
     if (out := call.keywords.get("out", NONE)) != NONE:
         overwrite(m, out, "out", tuple(Input(facts) for facts in operands(m, result)))
         return out
@@ -97,7 +112,12 @@ def _unknown_result(call: Call) -> Value:
 
 
 def realise(
-    call: Call, outcome: Outcome, name: str, own: Callable[[bool], Value] | None = None
+    call: Call,
+    outcome: Outcome,
+    name: str,
+    args: tuple[Argument, ...],
+    keywords: Keywords,
+    own: Callable[[bool], Value] | None = None,
 ) -> Value:
     """Makes an outcome happen. `own` gives a layer's tensors, or only those that it saves."""
     m = call.m
@@ -137,12 +157,16 @@ def realise(
         return first
     if outcome.in_place is None:
         overwrite(m, first, name, tuple(inputs), surely=False)
+    if _COMPARES.fullmatch(name):
+        compared = [facts_of(m, value) for value in call.args[:2] or [call.arg(0, "input")]]
+        m.record(Compared(m.here, name, keywords, compared))
     if isinstance(outcome.returns, Vague):
         return m.unknown(_KINDS.get(outcome.returns))
     if placement is None:
         model = common(facts_of(m, first))
         placement = Placement(model.device, model.placed)
     results = _Results(call, outcome, name, first, inputs, placement)
+    results.step.args, results.step.keywords = args, keywords
     return results.build(outcome.returns, main)
 
 

@@ -34,6 +34,8 @@ from torchleaf.analysis.pytorch.registry import adopt, contents
 DATA_PARALLEL = "torch.nn.DataParallel"
 DISTRIBUTED = "torch.nn.parallel.DistributedDataParallel"
 SHARDED = "torch.distributed.fsdp.FullyShardedDataParallel"
+GATHER = "DataParallel"
+"""The name of the step that joins the results of several replicas."""
 _GPUS, _OUTPUT = "<gpus>", "<output>"
 
 
@@ -126,11 +128,12 @@ def _replicate(call: Call, wrapper: Instance) -> Value:
     # The replicas' results are gathered into new tensors. A single replica's stay where they are.
     if (output := m.read(wrapper, _OUTPUT)) not in (NONE, MISSING) and len(gpus or "..") > 1:
         target = target._replace(device=(gpus and agreed(leaves(as_device(m, output)))) or None)
-    return each_tensor(m, result, lambda tensor: _gathered(m, tensor, target))
+    return each_tensor(m, result, lambda tensor: _gathered(m, tensor, target, gpus))
 
 
-def _gathered(m: Machine, tensor: Value, target: Destination) -> Value:
-    return m.apply(m.get(m.packages["torch"], "atleast_1d"), move(m, tensor, target, "gather"))
+def _gathered(m: Machine, tensor: Value, target: Destination, gpus: list[int] | None) -> Value:
+    moved = move(m, tensor, target, GATHER if len(gpus or "..") > 1 else "gather")
+    return m.apply(m.get(m.packages["torch"], "atleast_1d"), moved)
 
 
 def _second_replica(call: Call, wrapper: Instance, module: Value, gpu: int) -> None:

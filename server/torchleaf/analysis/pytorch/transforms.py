@@ -1,4 +1,4 @@
-"""What wraps or redefines a computation: `autograd.Function`, checkpoints, swapped weights."""
+"""What wraps or redefines a computation: `autograd.Function`, and swapped weights."""
 
 from __future__ import annotations
 
@@ -21,7 +21,6 @@ from torchleaf.analysis.core.values import (
 )
 from torchleaf.analysis.python.dicts import entries
 from torchleaf.analysis.python.library import unchanged
-from torchleaf.analysis.python.truth import known_truth
 from torchleaf.analysis.pytorch.arguments import expose, operands
 from torchleaf.analysis.pytorch.flow import Flow, can_require_grad, computed, flow_of
 from torchleaf.analysis.pytorch.modes import recording
@@ -80,29 +79,6 @@ def _apply(call: Call) -> Value:
         escape(m, given.values())
         return m.unknown()
     return each_tensor(m, result, output)
-
-
-@native("torch.utils.checkpoint.checkpoint")
-def _checkpoint(call: Call) -> Value:
-    m = call.m
-    reentrant = known_truth(m, call.given(None, "use_reentrant"), default=True)
-    inner = call.without(
-        "use_reentrant", "preserve_rng_state", "context_fn", "determinism_check", "debug"
-    ).rest()
-    if reentrant is False:
-        return m.call(call.arg(0), inner)
-    # The function runs without recording, and again during backward: only the inputs count.
-    edges = [Input(facts) for value in inner.args for facts in operands(m, value)]
-    result = recording(m, None).result_of(lambda: m.call(call.arg(0), inner))
-    flow = flow_of(m, edges)
-    step = m.step("checkpoint", "compute", (*edges, Input(Facts(), sure=False)))
-
-    def make(tensor: Tensor, facts: Facts, flow: Flow) -> Facts:
-        if reentrant is None and not flow.wanted:
-            flow = flow._replace(wanted=None)
-        return computed(facts._replace(tensor=tensor), step, flow, can_require_grad(facts.dtype))
-
-    return each_tensor(m, result, lambda value: new_tensor(m, make, facts_of(m, value), flow))
 
 
 @native("torch.func.functional_call", "torch.nn.utils.stateless.functional_call")

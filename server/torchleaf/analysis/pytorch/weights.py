@@ -6,14 +6,22 @@ from torchleaf.analysis import limits
 from torchleaf.analysis.core.calls import Call
 from torchleaf.analysis.core.dispatch import native
 from torchleaf.analysis.core.escape import Reach, escape
+from torchleaf.analysis.core.events import WeightsShared
 from torchleaf.analysis.core.facts import common, facts_of
+from torchleaf.analysis.core.machine import Machine
+from torchleaf.analysis.core.places import Place
 from torchleaf.analysis.core.tensors import Tensor
 from torchleaf.analysis.core.values import NONE, OPEN, TRUE, Const, Dict, Instance, Native, Value
 from torchleaf.analysis.pytorch.constructors import parameter
 from torchleaf.analysis.pytorch.flags import detach
 from torchleaf.analysis.pytorch.modules import LAYER, module_method
 from torchleaf.analysis.pytorch.operations import operator
-from torchleaf.analysis.pytorch.registry import contents
+from torchleaf.analysis.pytorch.registry import Contents, contents
+
+
+def note_shared(m: Machine, place: Place, module: Instance, found: Contents) -> None:
+    tensors = [entry.value for entry in found.parameters if isinstance(entry.value, Tensor)]
+    m.record(WeightsShared(place, module, tensors))
 
 
 @module_method("state_dict")
@@ -21,6 +29,7 @@ def _state_dict(call: Call, module: Instance) -> Value:
     """Its values are detached. Buffers, and shared tensors' other names, are left unknown."""
     m, found = call.m, contents(call.m, module)
     call.m.note("listed", module)
+    note_shared(m, m.here, module, found)
     owners = [entry.value for entry in found.modules if isinstance(entry.value, Instance)]
     is_plain = not any(
         "state_dict" in cls.slots for module in owners[1:] for cls in module.cls.lineage

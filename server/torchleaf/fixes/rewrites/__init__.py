@@ -6,11 +6,30 @@ from collections.abc import Iterator
 
 from torchleaf.fixes.editor import Editor, NotApplicable
 from torchleaf.fixes.fix import Fix
-from torchleaf.fixes.rewrites import devices, flags, gradients, graph, leaves, modules, updates
+from torchleaf.fixes.rewrites import (
+    calls,
+    devices,
+    flags,
+    gradients,
+    graph,
+    leaves,
+    modules,
+    updates,
+)
 from torchleaf.fixes.rewrites.table import REWRITES
 from torchleaf.rules.base.cures import Cure
 
-__all__ = ["devices", "flags", "gradients", "graph", "leaves", "modules", "rewrite", "updates"]
+__all__ = [
+    "calls",
+    "devices",
+    "flags",
+    "gradients",
+    "graph",
+    "leaves",
+    "modules",
+    "rewrite",
+    "updates",
+]
 
 
 def rewrite(cure: Cure) -> Iterator[Fix]:

@@ -64,6 +64,41 @@ class StopRecording(Cure):
 
 
 @dataclass(frozen=True)
+class Append(Cure):
+    """Write something after an expression, such as `.clone()` or `[0]`."""
+
+    suffix: str
+    title: str
+
+
+@dataclass(frozen=True)
+class AssignFlag(Cure):
+    """`p.requires_grad == False` to `p.requires_grad = False`."""
+
+
+@dataclass(frozen=True)
+class DeepCopy(Cure):
+    """Pass an expression to `copy.deepcopy`."""
+
+
+@dataclass(frozen=True)
+class NotReentrant(Cure):
+    """Pass `use_reentrant=False` to a checkpoint."""
+
+
+@dataclass(frozen=True)
+class Rename(Cure):
+    """Call another function or method of the same owner."""
+
+    name: str
+
+
+@dataclass(frozen=True)
+class DropActivation(Cure):
+    """`F.softmax(x, 1)` or `x.softmax(1)` to `x`."""
+
+
+@dataclass(frozen=True)
 class OutOfPlace(Cure):
     """An in-place operation to its out-of-place form."""
 

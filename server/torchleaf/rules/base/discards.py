@@ -31,7 +31,7 @@ def discards(evidence: Evidence) -> Iterator[tuple[Unused, Step, Place, Facts]]:
         while (inner := facts.step) and (receiver := _converted(inner, subject)):
             facts, subject = common(inner.inputs[0].facts), receiver
         is_variable = isinstance(subject, ast.Name | ast.Attribute | ast.Subscript)
-        if is_variable and not (_is_displayed(event) or _is_timed(event)):
+        if is_variable and not (is_displayed(event) or is_timed(event)):
             yield event, step, event.place.at(subject), facts
 
 
@@ -76,14 +76,14 @@ def _converted(step: Step, node: ast.expr) -> ast.expr | None:
     return method.value if step.kind in ("move", "cast") or step.name == "detach" else None
 
 
-def _is_timed(event: Unused) -> bool:
+def is_timed(event: Unused) -> bool:
     """A benchmark moves a tensor for the sake of the move, and then waits for it."""
     assert isinstance(event.place.node, ast.stmt)
     following = islice(index_of(event.place.site.source).after(event.place.node), 2)
     return any(last_name(node) == "synchronize" for later in following for node in header(later))
 
 
-def _is_displayed(event: Unused) -> bool:
+def is_displayed(event: Unused) -> bool:
     """The last expression of a notebook cell is there to be shown."""
     node, source = event.place.node, event.place.site.source
     assert isinstance(node, ast.stmt)

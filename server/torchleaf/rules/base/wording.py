@@ -75,6 +75,12 @@ def named(facts: Facts, otherwise: str = "this tensor") -> str:
     return otherwise
 
 
+def parameter_name(facts: Facts, otherwise: str) -> str:
+    """By its layer, since its first name is often only a loop's variable."""
+    layer = facts.tensor and facts.tensor.layer
+    return f"a parameter of {layer_name(layer)}" if layer else named(facts, otherwise)
+
+
 def layer_name(layer: Instance) -> str:
     return code(layer.name or layer.cls.name.removeprefix("torch."))
 

@@ -1,0 +1,1 @@
+"""Rules about code that runs, and computes something other than was meant."""
