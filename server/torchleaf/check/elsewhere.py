@@ -15,6 +15,7 @@ from torchleaf.check.callers import is_called_under_no_grad
 from torchleaf.check.hardware import is_program, mentions_gpu, project_mentions_gpu
 from torchleaf.rules.base.notes import (
     CALLED_UNDER_NO_GRAD,
+    CLEARED_BY_CALLER,
     DEFAULT_DEVICE,
     NO_GPU,
     ONLY_ON_CPU,
@@ -45,6 +46,13 @@ def is_done_elsewhere(resolver: Resolver, source: Source, note: Note) -> bool:
         files = [one for one in files if not _is_example(one, note.made[0].source)]
         return (
             users is not None and any(map(is_program, files)) and not any(map(mentions_gpu, files))
+        )
+    if note.kind.startswith(CLEARED_BY_CALLER):
+        name = note.kind.removeprefix(CLEARED_BY_CALLER)
+        others = map(file_effects, _others(resolver, source, name) or ())
+        # A file that steps an optimizer of its own clears for that one.
+        return any(
+            {name, "zero_grad"} <= one.calls and "backward" not in one.calls for one in others
         )
     if note.kind.startswith(CALLED_UNDER_NO_GRAD):
         return is_called_under_no_grad(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from enum import IntEnum
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +12,7 @@ from torchleaf.analysis.core.choices import Choice, leaves
 from torchleaf.analysis.core.facts import presumed_device, update, update_all, vague_tensor
 from torchleaf.analysis.core.tensors import FACTS, Device, Facts, Presumed, Tensor, weakest
 from torchleaf.analysis.core.unknowns import Reason, Why
+from torchleaf.analysis.core.updates import Leaked
 from torchleaf.analysis.core.values import (
     CHILDREN,
     ITEMS,
@@ -97,6 +98,14 @@ def escape(
         _Escape(m, reach, pending, why).finish()
 
 
+def note_leak(m: Machine, values: Collection[Value]) -> None:
+    each = (leaves(value.slots[FACTS]) for value in values if isinstance(value, Tensor))
+    tensors = [facts for some in each for facts in some if facts.requires_grad is not False]
+    objects = [value for value in values if isinstance(value, Instance) and not value.is_module]
+    if m.presumes and (tensors or objects):
+        m.record(Leaked(m.here, tensors, objects))
+
+
 def _may_register(m: Machine) -> bool:
     """Whether the running code could register or optimise what the analysis loses sight of."""
     function = m.frame.site.function
@@ -145,7 +154,7 @@ class _Escape:
         self.why = why
         self.reach = reach
         self.pending: list[Any] = values
-        self.seen: set[Value] = set()
+        self.seen: dict[Value, None] = {}
         self.devices: dict[bool, Device] = {}
         self.touched: list[Tensor] = []
         call = why.place.node if why else None
@@ -160,13 +169,15 @@ class _Escape:
             looked_at += 1
             if isinstance(value, Obj):
                 if value not in seen and not _is_bare(value):
-                    seen.add(value)
+                    seen[value] = None
                     self.visit(value)
             elif (held := _HELD.get(type(value))) is not None:
                 pending += held(value)
             elif type(value) is Context and self.reach:
                 forget_modes(self.m)
         self.m.budget -= looked_at // 8
+        if self.reach:
+            note_leak(self.m, seen)
         if self.touched:
             change = {Reach.ANYTHING: _blank, Reach.PROJECT: _overwritten}.get(
                 self.reach, _without_flag if self.may_freeze else _with_flag_presumed

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import ast
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import ClassVar, Literal, NamedTuple
 
 from torchleaf.analysis.core.choices import Path, Tree
 from torchleaf.analysis.core.places import Place
@@ -34,6 +35,8 @@ class Turn(NamedTuple):
 
 @dataclass(slots=True)
 class Event:
+    is_always_kept: ClassVar[bool] = False
+    """Whether a loop's general pass records it too, since it can only avert a finding."""
     place: Place
     time: int = field(default=0, init=False)
     handled: frozenset[str] = field(default=frozenset(), init=False)
@@ -87,16 +90,23 @@ class OptimizerBuilt(Event):
     tensors: list[Snapshot[Facts]]
     complete: bool
     """Whether it has no others."""
+    optimizer: Instance
+    is_empty: bool
+    """Whether it is surely given a plain list with nothing in it."""
 
 
 @dataclass(slots=True)
 class OptimizerStepped(Event):
-    optimizer: Instance
+    optimizer: Instance | Unknown
     tensors: list[Facts]
     starved: Grad | None
     """If surely none of them has a gradient: the state of one."""
     backward: Backward | None
     """The last backward before it."""
+    path: Path
+    closure: Value | None = None
+    result: Value | None = None
+    """What the closure has returned."""
 
 
 @dataclass(slots=True)
@@ -128,6 +138,18 @@ class Backward(Event):
     """The leaves that may get a gradient."""
     through: set[Tensor] = field(default_factory=set)
     """Every tensor that the gradient may pass."""
+    surely: set[Tensor] = field(default_factory=set)
+    """Those that it passes on every path."""
+    users: dict[Step | Tensor, list[Step]] = field(default_factory=dict)
+    """The steps from which the gradient comes to each tensor, and to each step."""
+    early: Sequence[range] = ()
+    """The times of steps that really run later, when an iterator is consumed."""
+    fills: bool = False
+    """Whether it stores its gradients in `.grad`."""
+    is_blind: bool = False
+    """Whether it meets the result of code that is not followed."""
+    is_blurred: bool = False
+    """Whether it meets a tensor whose history was lost where paths joined."""
     complete: bool = True
     """Whether the whole graph is known."""
     seems_complete: bool = True

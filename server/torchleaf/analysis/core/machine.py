@@ -192,7 +192,7 @@ class Machine(State):
             self.listener.recording(event)
         key = type(event), event.place.node
         # A general pass mixes what different passes know, so it speaks only where none has.
-        if self.general and key in self.entry.eventful:
+        if self.general and key in self.entry.eventful and not event.is_always_kept:
             return event
         if self.reached:
             self.entry.eventful.add(key)

@@ -264,6 +264,8 @@ class Tensor(Obj):
     """Whether any graph or unfollowed code may have reached it."""
     adopted = False
     """Whether some module may have registered it."""
+    parent: tuple[Instance, str | None] | None = None
+    """The module that first registered it, and its name there. None in a list."""
     home: Home | None = None
     layer: Instance | None = None
     """The built-in layer that made it."""

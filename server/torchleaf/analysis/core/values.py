@@ -381,6 +381,10 @@ class Instance(Obj):
     # What has happened to a module on any path so far.
     builder: Value | None = None
     """The module whose method made it."""
+    parent: tuple[Instance, str | None] | None = None
+    """The module that first registered it, and its name there. None in a list."""
+    is_synced = False
+    """Whether processes share its gradients, and so wait for every one of them."""
     copied = False
     adopted = False
     """Whether some module, or code that is not followed, may have registered it."""

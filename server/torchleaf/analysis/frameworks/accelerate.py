@@ -36,7 +36,7 @@ from torchleaf.analysis.pytorch.optimizers import OPTIMIZER, SKIPS, SKIPS_WITH
 from torchleaf.analysis.pytorch.scaling import harmless, run_backward
 
 ACCELERATOR = "accelerate.Accelerator"
-_PLACES, _ON_CPU = "<places>", "<on cpu>"
+_PLACES, _ON_CPU, _HANDLERS = "<places>", "<on cpu>", "<handlers>"
 
 
 @package_class("accelerate")
@@ -58,6 +58,8 @@ module_method("backward", owner=ACCELERATOR)(run_backward)
 def _build(call: Call, accelerator: Instance) -> Value:
     m = call.m
     m.write(accelerator, _PLACES, call.given(1, "device_placement") or TRUE)
+    if "kwargs_handlers" in call.keywords or call.more_keywords:
+        m.write(accelerator, _HANDLERS, TRUE)  # They may allow unused parameters.
     m.write(accelerator, _ON_CPU, call.given(5, "cpu") or FALSE)
     return NONE
 
@@ -87,6 +89,8 @@ def _prepare(call: Call, accelerator: Instance) -> Value:
                 move_module(m, value, Destination(casts=True))  # It may use mixed precision.
         elif call.short_name == "prepare_model" or is_model(m, value, position):
             place_model(m, value, device if places else None)
+            if isinstance(value, Instance):
+                value.is_synced = _HANDLERS not in accelerator.slots
         else:
             return placed_loader(m, value, device if places else None)
         return value
@@ -106,7 +110,7 @@ def _prepare_by_name(call: Call) -> Value | None:
     if not (m.presumes and isinstance(owner, Unknown) and owner.name.endswith("accelerator")):
         return None
     accelerator = Instance(m.birth, Class(0, ACCELERATOR), m.here)
-    accelerator.slots[_PLACES] = m.unknown("bool")
+    accelerator.slots.update({_PLACES: m.unknown("bool"), _HANDLERS: TRUE})
     return _prepare(call, accelerator)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import re
 
 from torchleaf.analysis.core.calls import Call
@@ -9,6 +10,7 @@ from torchleaf.analysis.core.dispatch import framework_hook, native, native_prop
 from torchleaf.analysis.core.machine import Machine
 from torchleaf.analysis.core.places import Place, Site
 from torchleaf.analysis.core.tensors import CPU
+from torchleaf.analysis.core.updates import NoLoss
 from torchleaf.analysis.core.values import (
     FALSE,
     MODULE,
@@ -22,6 +24,7 @@ from torchleaf.analysis.core.values import (
 )
 from torchleaf.analysis.frameworks.fabric import FABRIC
 from torchleaf.analysis.frameworks.placing import gathered, place_model
+from torchleaf.analysis.presume import names
 from torchleaf.analysis.python.functions import unfollowed
 from torchleaf.analysis.python.packages import known_class
 from torchleaf.analysis.pytorch.modules import initialise, module_device, module_method
@@ -82,9 +85,20 @@ def _freeze(call: Call, module: Instance) -> Value:
     return NONE
 
 
+def _returns_no_loss(cls: Class, step: Function) -> bool:
+    own = [effects_of(base.node).words for base in cls.lineage if base.node]
+    is_manual = any(words & {"automatic_optimization", "manual_backward"} for words in own)
+    effects = effects_of(step.node)
+    returns = (node for node in ast.walk(step.node) if isinstance(node, ast.Return) and node.value)
+    has_loss = any(map(names.LOSS.search, effects.variables))
+    return has_loss and not (is_manual or effects.uses_gradients or any(returns))
+
+
 @framework_hook(LIGHTNING)
 def _enter_hook(m: Machine, function: Function) -> list[Value]:
     cls, name = function.owner, getattr(function.node, "name", "")
+    if cls is not None and name == "training_step" and _returns_no_loss(cls, function):
+        m.record(NoLoss(Place(function.node, Site(function.source))))
     if cls is None or not _UNRECORDED.fullmatch(name):
         return []
     # An earlier hook may turn recording on again for the whole loop.

@@ -14,7 +14,15 @@ from torchleaf.analysis.core.facts import common, facts_of, presumed_device, sha
 from torchleaf.analysis.core.joins import kind_of
 from torchleaf.analysis.core.keeping import note_model_run
 from torchleaf.analysis.core.machine import Machine
-from torchleaf.analysis.core.tensors import CPU, Device, Facts, Input, Presumed, weakest
+from torchleaf.analysis.core.tensors import (
+    CPU,
+    UNKNOWN_FACTS,
+    Device,
+    Facts,
+    Input,
+    Presumed,
+    weakest,
+)
 from torchleaf.analysis.core.values import (
     INSTANCE,
     MISSING,
@@ -239,7 +247,7 @@ def result_of(
     step = m.step(
         name or "call",
         "compute",
-        (*(e._replace(sure=is_sure) for e in edges), Input(Facts(), sure=False)),
+        (*(e._replace(sure=is_sure) for e in edges), Input(UNKNOWN_FACTS, sure=False)),
     )
     step.presumed = level
     where = next(

@@ -27,6 +27,7 @@ SETTINGS = re.compile(r"(?i)(\w*_)?(args|opts?|options|cfg|conf(ig)?|settings|hp
 LABEL = re.compile(
     r"(?i)label|target|mask|(^|_)(ids?|idx|inde?x|indices|len(gth)?s?|gt|y|t|pos|tokens?|true)$"
 )
+OPTIMIZER = re.compile(r"(?i)^(?!.*(sched|lr_|decay)).*(optim|(^|_)(opt|solver|sgd|adam)|opt$)")
 SCALER = re.compile(r"(?i)scaler")
 SCHEDULE = re.compile(r"(?i)(^|_)(epoch|step|iter|iteration|world_size)s?($|_)")
 ABOUT_DEVICES = re.compile("cuda|gpu|device|mps|cpu", re.IGNORECASE)

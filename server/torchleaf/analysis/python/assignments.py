@@ -12,6 +12,7 @@ from torchleaf.analysis.core.facts import as_tensor, common, facts_of, may_be_te
 from torchleaf.analysis.core.joins import one_of
 from torchleaf.analysis.core.machine import Machine
 from torchleaf.analysis.core.tensors import Tensor
+from torchleaf.analysis.core.updates import NotCalled
 from torchleaf.analysis.core.values import (
     MISSING,
     Absent,
@@ -27,6 +28,8 @@ from torchleaf.analysis.core.values import (
 from torchleaf.analysis.python.annotations import typed
 from torchleaf.analysis.python.arithmetic import augmented
 from torchleaf.source.syntax import last_name
+
+_NEED_BRACKETS = ("backward", "step", "zero_grad")
 
 
 class Inline(Scope):
@@ -222,6 +225,8 @@ def _is_computed(m: Machine, value: Value) -> bool:
 @statement(ast.Expr)
 def _expression(m: Machine, node: ast.Expr) -> None:
     value = m.eval(node.value)
+    if isinstance(node.value, ast.Attribute) and node.value.attr in _NEED_BRACKETS:
+        m.record(NotCalled(m.here.at(node.value), node.value.attr))
     is_flag_test = last_name(getattr(node.value, "left", node)) == "requires_grad"
     if may_be_tensor(value) or _is_computed(m, value) or is_flag_test:
         m.record(Unused(m.here.at(node), m.snapshot(facts_of(m, value))))

@@ -24,6 +24,7 @@ from torchleaf.analysis.core.machine import EXIT, RESULT, Frame, Machine
 from torchleaf.analysis.core.places import FunctionNode, Site
 from torchleaf.analysis.core.tensors import FACTS, Tensor
 from torchleaf.analysis.core.unknowns import Reason, Why
+from torchleaf.analysis.core.updates import UnseenCall
 from torchleaf.analysis.core.values import (
     ITEMS,
     MISSING,
@@ -167,6 +168,8 @@ def unfollowed(
     m, values, cause = call.m, call.values(), getattr(callee, "why", None)
     why = Why(reason, m.here, "", cause and cause.root, any(map(may_be_tensor, values)))
     m.note_gap(why)
+    if m.presumes:
+        m.record(UnseenCall(m.here, callee, values))
     m.misuse(callee)
     for value in values:
         shown(m, value)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from torchleaf.analysis import limits
 from torchleaf.analysis.core.calls import Call
 from torchleaf.analysis.core.choices import Choice, Tree, agreed, leaves, prune
+from torchleaf.analysis.core.escape import note_leak
 from torchleaf.analysis.core.facts import common, facts_of, is_tensor
 from torchleaf.analysis.core.joins import blur_facts, kind_of
 from torchleaf.analysis.core.machine import Machine
@@ -105,6 +106,7 @@ def tensors_in(value: Value, depth: int = 0) -> list[Tensor]:
 
 def expose(call: Call) -> None:
     """The arguments flow into a graph, or a result, that is not known."""
-    for value in call.values():
-        for tensor in tensors_in(value):
-            tensor.used = tensor.escaped = True
+    tensors = [tensor for value in call.values() for tensor in tensors_in(value)]
+    for tensor in tensors:
+        tensor.used = tensor.escaped = True
+    note_leak(call.m, tensors)

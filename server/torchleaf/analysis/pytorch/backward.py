@@ -50,7 +50,7 @@ class _Walk:
         self.event = event
         self.tensors: dict[Tensor, bool] = {}
         self.steps: dict[Step, bool] = {}
-        self.users: dict[Step | Tensor, list[Step]] = defaultdict(list)
+        self.users = event.users = defaultdict(list)
         self.seen: dict[Visit, bool] = {}
         self.presumed: dict[Step | None, Presumed | None] = {}
         """What it rests on that the gradient comes to a step."""
@@ -94,19 +94,28 @@ class _Walk:
         self.m.budget -= 1
         if tensor is not None:
             event.through.add(tensor)
+            if sure:
+                event.surely.add(tensor)
             self.tensors[tensor] = sure or self.tensors.get(tensor, False)
             if facts.leaf is not False:
                 event.leaves.append(facts)
         if step is None:
-            event.complete = event.seems_complete = (
-                False  # Even a leaf of unknown origin may be any other.
-            )
+            # Even a leaf of unknown origin may be any other.
+            event.complete = event.seems_complete = False
+            self.note_unknown(facts)
         if ends or step is None:
             return None
         if not self.steps.get(step):
             self.presumed[step] = weakest(self.presumed.get(user), step.presumed, facts.guess)
         self.steps[step] = (sure and facts.leaf is False) or self.steps.get(step, False)
         return step
+
+    def note_unknown(self, facts: Facts) -> None:
+        tensor = facts.tensor
+        if facts is not UNKNOWN_FACTS and (tensor is None or tensor.may_be):
+            self.event.is_blurred = True
+        elif not (facts.parameter or facts.guess is Presumed.ARGUMENT):
+            self.event.is_blind = True
 
     def keep_to(self, wanted: list[Tensor]) -> None:
         """Only the steps between the outputs and the wanted inputs run."""
@@ -214,6 +223,7 @@ def backward(call: Call) -> Value:
                 give_grad(m, tensor)
         walk.consume(retains)
         walk.fill(only, leaves_too=True, has_graph=creates)
+    walk.event.fills, walk.event.early = True, m.early
     m.last_backward = m.record(walk.event)
     return Absent(use) if use and is_tensor(loss) else m.unknown()
 

@@ -51,10 +51,10 @@ def _register(m: Machine, module: Instance) -> None:
     """Takes in what has been put in the container. Plain tensors become Parameters."""
     held = _children(m, module)
 
-    def taken(value: Value) -> Value:
+    def taken(value: Value, key: object = None) -> Value:
         if isinstance(value, Tensor) and common(facts_of(m, value)).parameter is False:
             value = parameter(Call(m, [value]))
-        adopt(m, value)
+        adopt(m, value, module, str(key.value) if isinstance(key, Const) else None)
         if m.presumes and "Parameter" not in module.cls.name:
             presume_layer.run(m, module, value)
         return value
@@ -63,7 +63,7 @@ def _register(m: Machine, module: Instance) -> None:
         m.write(held, ITEMS, held.unseen_items.each(taken))
     elif isinstance(held, Dict):
         for key, value in list(held.slots.items()):
-            m.write(held, key, taken(value))
+            m.write(held, key, taken(value, key))
 
 
 @_for_each(LISTS + DICTS, "__init__")
@@ -82,6 +82,7 @@ def _build(call: Call, module: Instance) -> Value:
         for name, layer in pairs:
             if isinstance(name, Const) and isinstance(name.value, str):
                 m.write(module, name.value, layer)
+                adopt(m, layer, module, name.value)
     else:
         more = Items.some(call.others or [m.unknown()]) if call.more_args else Items.of(())
         held = m.new_list(Items.of(given).then(more))

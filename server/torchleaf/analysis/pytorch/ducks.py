@@ -20,6 +20,7 @@ from torchleaf.analysis.core.dispatch import (
 )
 from torchleaf.analysis.core.events import OddAttribute
 from torchleaf.analysis.core.facts import shadow
+from torchleaf.analysis.core.updates import GradTouched
 from torchleaf.analysis.core.values import (
     INSTANCE,
     NONE,
@@ -30,6 +31,7 @@ from torchleaf.analysis.core.values import (
 from torchleaf.analysis.pytorch.backward import backward
 from torchleaf.analysis.pytorch.moves import MOVES
 from torchleaf.analysis.pytorch.operations import operate, operate_on_any, tentative
+from torchleaf.analysis.pytorch.scaling import run_backward
 from torchleaf.analysis.pytorch.tensor_members import set_tensor_attribute, tensor_method
 
 _ONLY_TENSORS = (
@@ -45,6 +47,7 @@ _ALSO_OTHERS = (
 _ATTRIBUTES = ("grad", "device", "dtype", "requires_grad", "is_leaf", "shape")
 TENSOR_MEMBERS = frozenset((*_ONLY_TENSORS, *_ALSO_OTHERS, *_ATTRIBUTES, "backward", "is_cuda"))
 """Using one of these suggests that a value is a tensor."""
+_HELPER = re.compile("(accelerator|fabric)$")
 _ABOUT_GRAD = re.compile("requ|grad")
 
 
@@ -94,15 +97,20 @@ def _other_method(call: Call) -> Value | None:
 
 @duck("backward")
 def _backward(call: Call) -> Value | None:
-    if _symbol(call) is None or any(isinstance(value, Instance) for value in call.values()):
+    symbol = _symbol(call)
+    if symbol is None or any(isinstance(value, Instance) for value in call.values()):
         return None
+    if len(call.args) == 1:
+        return backward(call)
     # With an argument it may be a helper's method that is given the loss.
-    return backward(call) if len(call.args) == 1 else None
+    return run_backward(call) if call.m.presumes and _HELPER.search(symbol.name) else None
 
 
 @duck(".data", ".T", *(f".{name}" for name in _ATTRIBUTES))
 def _attribute(call: Call) -> Value | None:
     m, symbol, name = call.m, _symbol(call), call.name[1:]
+    if name == "grad" and symbol is not None and m.presumes:
+        m.record(GradTouched(m.here, False))
     if symbol is None or symbol.role == "module" or not (symbol.shadow or symbol.likely):
         return None
     if (
@@ -132,8 +140,9 @@ def _store(call: Call) -> Value | None:
     if name == "requires_grad" and symbol.role == "module":
         m.record(OddAttribute(m.here, name, "module", stored=True, is_presumed=True))
         return NONE
-    if name == "grad":
+    if name in ("grad", "_grad"):
         m.unseen_retain = m.tick()
+        m.record(GradTouched(m.here, True))
     if name == "requires_grad" or (symbol.shadow is not None and name in ("grad", "data")):
         set_tensor_attribute(m, shadow(m, symbol), name, call.args[1])
         return NONE

@@ -34,6 +34,7 @@ from torchleaf.analysis.core.tensors import (
     Step,
     Tensor,
 )
+from torchleaf.analysis.core.updates import DataSet
 from torchleaf.analysis.core.values import NONE, Items, Tuple, Value
 from torchleaf.analysis.pytorch.arguments import tensors_in
 from torchleaf.analysis.pytorch.factories import flag_of, forgive_integer
@@ -161,6 +162,7 @@ def set_data(m: Machine, tensor: Tensor, value: Value) -> None:
             inference=new.inference,
         )
 
+    m.record(DataSet(m.here, tensor))
     if _is_own_data(m, tensor, value):
         return
     old = common(facts_of(m, tensor))

@@ -26,6 +26,7 @@ from torchleaf.analysis.core.tensors import (
     Input,
     Tensor,
 )
+from torchleaf.analysis.core.updates import GradTouched
 from torchleaf.analysis.core.values import MISSING, NONE, Absent, Const, NoneUse, Unknown, Value
 
 _NEVER_SET = Grad("unset")
@@ -108,6 +109,7 @@ def _gradient(m: Machine, state: Tree[GradState], grad: Grad) -> Value:
 
 def write_grad(m: Machine, tensor: Tensor, value: Value) -> None:
     place, time = m.here, m.tick()
+    m.record(GradTouched(place, True, tensor))
 
     def state(value: Value) -> Grad:
         if value is MISSING or isinstance(value, Const):

@@ -84,7 +84,7 @@ def _member(call: Call, module: Instance, member: Member, base: Tree[Facts]) -> 
     if member.present is False:
         return NONE
     tensor = m.blank_tensor()
-    tensor.adopted, tensor.layer = True, module
+    tensor.adopted, tensor.layer, tensor.parent = True, module, (module, member.name)
 
     def facts(facts: Facts) -> Facts:
         return facts._replace(

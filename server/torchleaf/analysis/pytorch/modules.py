@@ -20,6 +20,7 @@ from torchleaf.analysis.core.facts import (
 from torchleaf.analysis.core.keeping import note_keeping
 from torchleaf.analysis.core.machine import Machine
 from torchleaf.analysis.core.tensors import GRAD, Device, Facts, Home, Modes, Presumed, Tensor
+from torchleaf.analysis.core.updates import Cleared
 from torchleaf.analysis.core.values import (
     CHILDREN,
     FALSE,
@@ -129,7 +130,7 @@ def _note_tensor(
         if isinstance(tensor, Tensor):
             is_plain = _is_plain(m, tensor)
             if not is_plain:
-                m.note("adopted", tensor)
+                adopt(m, tensor, module, name)
             tensor.home = (
                 Home(module, name, m.here, _is_free(m, module, name)) if is_plain else None
             )
@@ -142,7 +143,7 @@ def _is_free(m: Machine, module: Instance, name: str) -> bool:
 
 
 def _note_child(m: Machine, module: Instance, name: str, value: Value) -> None:
-    adopt(m, value)
+    adopt(m, value, module, name)
     children = module.slots.get(CHILDREN)
     may_be_layer = any(
         (isinstance(option, Instance) and option.is_module)
@@ -309,7 +310,10 @@ def _requires_grad(call: Call, module: Instance) -> Value:
 @module_method("zero_grad")
 def _zero_grad(call: Call, module: Instance) -> Value:
     to_none = known_truth(call.m, call.given(1, "set_to_none"), default=True)
-    for entry in contents(call.m, module).parameters:
+    found = contents(call.m, module)
+    known = {entry.value for entry in found.parameters if isinstance(entry.value, Tensor)}
+    call.m.record(Cleared(call.m.here, module, known if found.complete else None, call.m.path))
+    for entry in found.parameters:
         zero_grad(call.m, entry.value, to_none)
     return NONE
 

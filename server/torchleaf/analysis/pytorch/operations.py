@@ -57,6 +57,7 @@ _TAKES_NUMBERS = re.compile(
 _COMPARES = re.compile(
     r"\w*([lL]oss|cross_entropy\w*)|kl_div|r?sub|eq|ne|equal|allclose|isclose|dist"
 )
+_SELECTS = ("__getitem__", "where", "gather", "index_select")
 _KINDS: dict[Vague, Kind] = {Vague.BOOL: "bool", Vague.INT: "int", Vague.FLOAT: "float"}
 
 
@@ -149,6 +150,10 @@ def realise(
         inputs += [Input(facts, source.sure, kept, source.frees) for facts in each]
     # A number from `.item()` carries no gradient, but a rule will want to know what it cut off.
     inputs += [Input(facts_of(m, value)) for value in call.args if _is_cut_number(value)]
+    if outcome.sources and call.short_name in _SELECTS:
+        # So did an index or a mask that was computed from tensors with a graph.
+        picks = (facts_of(m, value) for value in (*_flat(call.args[-1]), first) if is_tensor(value))
+        inputs += [Input(facts) for facts in picks if _is_cut_index(facts)]
     placed = [facts for key in outcome.same_device for facts in operands(m, argument(key))]
     placement = placement_of(m, name, placed, outcome.cpu_scalars) if placed else None
     if outcome.in_place:
@@ -187,6 +192,10 @@ def _as_number(call: Call, value: Value) -> list[Tree[Facts]]:
         return [NUMBER._replace(presumed=Presumed.BATCH)]
     is_factor = call.short_name.endswith(("mul__", "truediv__"))
     return [NUMBER._replace(presumed=Presumed.CALL)] if is_factor else []
+
+
+def _is_cut_index(facts: Tree[Facts]) -> bool:
+    return isinstance(facts, Facts) and facts.cut is not None and facts.dtype in ("int64", "bool")
 
 
 def _is_cut_number(value: Value) -> bool:

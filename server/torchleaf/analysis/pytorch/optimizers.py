@@ -9,6 +9,7 @@ from torchleaf.analysis.core.events import OptimizerBuilt, OptimizerStepped
 from torchleaf.analysis.core.facts import common, facts_of, grad_of, is_tensor
 from torchleaf.analysis.core.machine import Machine
 from torchleaf.analysis.core.tensors import Tensor
+from torchleaf.analysis.core.updates import Cleared
 from torchleaf.analysis.core.values import (
     ITEMS,
     NONE,
@@ -23,6 +24,7 @@ from torchleaf.analysis.core.values import (
 )
 from torchleaf.analysis.python.dicts import copied, keyword_dict
 from torchleaf.analysis.python.truth import known_truth
+from torchleaf.analysis.pytorch.arguments import tensors_in
 from torchleaf.analysis.pytorch.gradients import zero_grad
 from torchleaf.analysis.pytorch.modes import recording
 from torchleaf.analysis.pytorch.modules import module_method
@@ -55,14 +57,14 @@ def _group(m: Machine, given: Value) -> Dict:
     return group
 
 
-def _add(call: Call, optimizer: Instance, groups: Items) -> None:
+def _add(call: Call, optimizer: Instance, groups: Items, is_empty: bool = False) -> None:
     m, held = call.m, optimizer.slots.get(_GROUPS)
     if isinstance(held, List):
         m.write(held, ITEMS, held.items.then(groups))
     if known_truth(m, call.keywords.get("differentiable")) is False:
         items = _tensors_of(m, groups)
         snapshots = [m.snapshot(facts_of(m, value)) for value in items.values]
-        m.record(OptimizerBuilt(m.here, snapshots, _all_known(m, items)))
+        m.record(OptimizerBuilt(m.here, snapshots, _all_known(m, items), optimizer, is_empty))
 
 
 def _all_known(m: Machine, items: Items) -> bool:
@@ -79,7 +81,7 @@ def _build(call: Call, optimizer: Instance) -> Value:
     if any(isinstance(value, Dict) for value in items.values):
         _add(call, optimizer, items.each(lambda value: _group(m, value)))
     else:
-        _add(call, optimizer, Items.of([_group(m, Tuple(items))]))
+        _add(call, optimizer, Items.of([_group(m, Tuple(items))]), items == Items.of(()))
     return NONE
 
 
@@ -110,7 +112,10 @@ def _may_skip(optimizer: Instance) -> bool:
 def _zero_grad(call: Call, optimizer: Instance) -> Value:
     to_none = known_truth(call.m, call.given(1, "set_to_none"), default=True)
     to_none = None if to_none and _may_skip(optimizer) else to_none
-    for tensor in _tensors(call.m, optimizer).values:
+    items = _tensors(call.m, optimizer)
+    known = set(tensors_in(Tuple(items))) if _all_known(call.m, items) else None
+    call.m.record(Cleared(call.m.here, optimizer, known, call.m.path))
+    for tensor in items.values:
         zero_grad(call.m, tensor, to_none)
     return NONE
 
@@ -127,7 +132,9 @@ def _step(call: Call, optimizer: Instance) -> Value:
     grads = [leaves(grad_of(m, other)) for other in facts]
     is_starved = facts and all(grad.is_none for options in grads for grad in options)
     starved = grads[0][0] if is_starved else None
-    m.record(OptimizerStepped(m.here, optimizer, facts, starved, m.last_backward))
+    event = OptimizerStepped(m.here, optimizer, facts, starved, m.last_backward, m.path)
+    event.closure, event.result = None if closure == NONE else closure, result
+    m.record(event)
     if _may_skip(optimizer):
         return result
     time = m.tick()

@@ -25,6 +25,7 @@ from torchleaf.analysis.core.values import (
     pair,
 )
 from torchleaf.analysis.python.dicts import dict_of, entries
+from torchleaf.analysis.python.truth import known_truth
 from torchleaf.analysis.pytorch.arguments import tensors_in
 from torchleaf.analysis.pytorch.devices import as_device
 from torchleaf.analysis.pytorch.modules import initialise, module_method, move_module
@@ -80,7 +81,10 @@ def _scattered(call: Call, target: Tree[Destination]) -> Call:
 def _wrap(call: Call, wrapper: Instance) -> Value:
     m, module = call.m, call.arg(1, "module")
     initialise(call, wrapper)
-    adopt(m, module)
+    adopt(m, module, wrapper, "module")
+    lenient = (call.keywords.get(name) for name in ("find_unused_parameters", "static_graph"))
+    is_strict = not call.more_keywords and all(known_truth(m, one) is False for one in lenient)
+    wrapper.is_synced = call.name.startswith(DISTRIBUTED) and is_strict
     m.write(wrapper, "module", module)
     if call.name.startswith(SHARDED):
         escape(m, [module], Reach.ANYTHING)  # Its parameters are flattened, and become views.

@@ -106,7 +106,18 @@ def _members(module: Instance, found: Contents) -> list[tuple[str | None, Value,
     return members
 
 
-def adopt(m: Machine, value: Value) -> None:
+def adopt(m: Machine, value: Value, parent: Instance, name: str | None) -> None:
     for option in leaves(value):
         if isinstance(option, (Tensor, Instance)):
             m.note("adopted", option)
+            if option.parent is None and option not in lineage(parent):
+                option.parent = parent, name
+
+
+def lineage(member: Tensor | Instance) -> list[Instance]:
+    """The modules that hold it, innermost first. A module itself comes before them."""
+    found = [member] if isinstance(member, Instance) else []
+    while member.parent is not None:
+        member = member.parent[0]
+        found.append(member)
+    return found

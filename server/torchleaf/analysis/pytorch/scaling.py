@@ -45,7 +45,7 @@ def _build(call: Call, scaler: Instance) -> Value:
     return NONE
 
 
-def run_backward(call: Call, helper: Instance) -> Value:
+def run_backward(call: Call, helper: Instance | None = None) -> Value:
     """`helper.backward(loss, ...)`."""
     inner = call.with_args([call.arg(1, "loss"), *call.args[2:]]).without("loss")
     inner.name = "Tensor.backward"

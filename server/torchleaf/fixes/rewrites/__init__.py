@@ -14,6 +14,7 @@ from torchleaf.fixes.rewrites import (
     graph,
     leaves,
     modules,
+    training,
     updates,
 )
 from torchleaf.fixes.rewrites.table import REWRITES
@@ -28,6 +29,7 @@ __all__ = [
     "leaves",
     "modules",
     "rewrite",
+    "training",
     "updates",
 ]
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from torchleaf.analysis.core.events import Assigned, Backward, TupleAssigned
 from torchleaf.analysis.core.places import Place
 from torchleaf.analysis.core.tensors import Facts, Mark, Presumed
-from torchleaf.rules.base.chains import upstream
+from torchleaf.analysis.training.graphs import upstream
 from torchleaf.rules.base.cures import Cure, Detach, DetachAfter, RetainGraph
 from torchleaf.rules.base.finding import Label, Mistake
 from torchleaf.rules.base.presuming import is_founded, presumption

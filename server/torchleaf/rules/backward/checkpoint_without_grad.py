@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from torchleaf.analysis.core.choices import leaves
 from torchleaf.analysis.core.events import Backward, Checkpointed
 from torchleaf.analysis.core.tensors import Facts, Presumed, Step, weakest
-from torchleaf.rules.base.chains import upstream
+from torchleaf.analysis.training.graphs import upstream
 from torchleaf.rules.base.cures import NotReentrant
 from torchleaf.rules.base.finding import Label, Mistake
 from torchleaf.rules.base.presuming import is_founded, presumption

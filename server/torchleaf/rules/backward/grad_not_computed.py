@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from torchleaf.analysis.core.events import Backward, GradRead, GradState
 from torchleaf.analysis.core.places import Place
 from torchleaf.analysis.core.tensors import Facts
-from torchleaf.rules.base.chains import upstream
+from torchleaf.analysis.training.graphs import upstream
 from torchleaf.rules.base.cures import Cure, GuardNone, KeepZeros
 from torchleaf.rules.base.cuts import blocking
 from torchleaf.rules.base.finding import Label, Mistake

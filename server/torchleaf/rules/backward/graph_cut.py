@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 import ast
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -14,7 +15,9 @@ from torchleaf.analysis.core.events import (
 from torchleaf.analysis.core.facts import common
 from torchleaf.analysis.core.places import Place
 from torchleaf.analysis.core.tensors import Cut, Facts, Presumed
+from torchleaf.analysis.core.values import Instance
 from torchleaf.analysis.results import Severity
+from torchleaf.analysis.training.naming import full_name
 from torchleaf.rules.base.cures import Cure, KeepGraph, Stack, UseNoGrad
 from torchleaf.rules.base.cuts import blocking, cut_terms
 from torchleaf.rules.base.finding import Label, Mistake
@@ -22,7 +25,9 @@ from torchleaf.rules.base.notes import notes as notes_on
 from torchleaf.rules.base.presuming import is_founded, presumption
 from torchleaf.rules.base.rule import Evidence, Rule, certainty
 from torchleaf.rules.base.spelling import misspelt_flag
-from torchleaf.rules.base.wording import condition_note, how_cut, named, owner_of, quoted
+from torchleaf.rules.base.starving import is_accidental, is_listed, unreached
+from torchleaf.rules.base.stepping import optimizer_at
+from torchleaf.rules.base.wording import code, condition_note, how_cut, named, owner_of, quoted
 from torchleaf.source.index import index_of
 from torchleaf.source.syntax import are_alike, last_name
 
@@ -78,6 +83,7 @@ def check(evidence: Evidence) -> Iterator[Mistake]:
         if backward.result is not None:
             yield from _silent(evidence, backward)
     yield from _starved(evidence)
+    yield from _left_behind(evidence)
     for event in evidence.of(InferenceSaved):
         mode = event.tensor.inference
         assert isinstance(mode, Place)
@@ -283,7 +289,7 @@ def _starved(evidence: Evidence) -> Iterator[Mistake]:
     already_failed = {state.facts.tensor for event in reads for state in event.state.values()}
     for event in steps:
         grad, backward = event.starved, event.backward
-        if grad is None or backward is None:
+        if grad is None or backward is None or not isinstance(event.optimizer, Instance):
             continue
         if not any(facts.requires_grad for facts in event.tensors) or not backward.leaves:
             continue
@@ -309,6 +315,23 @@ def _starved(evidence: Evidence) -> Iterator[Mistake]:
             ],
             unless=fed,
         )
+
+
+def _left_behind(evidence: Evidence) -> Iterator[Mistake]:
+    """Backward runs, and a cut keeps it from some of an optimizer's tensors, or from all."""
+    found = [one for one in unreached(evidence) if one[1].requires_grad]
+    counts = Counter(step.place for step, _, _ in found)
+    for step, facts, reach in found:
+        tensor = facts.tensor
+        if tensor is None or reach.cut is None:
+            continue
+        holding = evidence.training.holdings.get(tensor, {}).get(step.optimizer)
+        is_all = counts[step.place] == sum(one.requires_grad is not False for one in step.tensors)
+        if is_all or is_accidental(reach.cut, holding is not None and is_listed(tensor, holding)):
+            whose = f"what {quoted(optimizer_at(step))} trains"
+            name = whose if is_all and len(step.tensors) > 1 else code(full_name(tensor) or "it")
+            mistake = _at_cut(step, reach.cut, f"no gradient reaches {name}", "this skips it")
+            yield replace(mistake, unless=notes_on("in a loss, written", [tensor]))
 
 
 RULE = Rule("graph-cut", PAGE, "error", check, rank=1)

@@ -79,16 +79,6 @@ def chain_to(facts: Facts) -> Chain | None:
     return Chain(facts, tuple(links)) if links and is_leaf else None
 
 
-def upstream(facts: Facts, limit: int = 2000) -> list[Facts]:
-    """The tensor and what it was computed from, nearest first, across cuts too."""
-    found, seen = [facts], set()
-    for other in found:
-        if other.step is not None and other.step not in seen and len(found) < limit:
-            seen.add(other.step)
-            found += [source for edge in other.step.inputs for source in leaves(edge.facts)]
-    return found
-
-
 def loses_leaf(event: Assigned) -> Chain | None:
     """The chain by which an assignment names a copy of a leaf, and leaves the leaf no name."""
     previous = event.previous.values() if event.previous else []

@@ -234,3 +234,16 @@ class FlagItself(Cure):
 @dataclass(frozen=True)
 class UseTorch(Cure):
     """`np.sin(x)` to `torch.sin(x)`."""
+
+
+@dataclass(frozen=True)
+class AddLine(Cure):
+    """Put a statement before or after this one."""
+
+    line: str
+    is_after: bool
+
+
+@dataclass(frozen=True)
+class AddBrackets(Cure):
+    """`loss.backward` to `loss.backward()`."""

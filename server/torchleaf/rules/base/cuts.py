@@ -5,17 +5,10 @@ from __future__ import annotations
 import ast
 from collections.abc import Collection
 
-from torchleaf.analysis.core.choices import leaves
 from torchleaf.analysis.core.events import Backward
 from torchleaf.analysis.core.tensors import Cut, Facts, Presumed, Tensor
-from torchleaf.rules.base.chains import upstream
+from torchleaf.analysis.training.graphs import behind
 from torchleaf.rules.base.presuming import is_founded
-
-
-def behind(cut: Cut) -> list[Facts]:
-    """What the gradient would have reached but for the cut."""
-    inputs = [facts for edge in cut.step.inputs for facts in leaves(edge.facts)]
-    return [facts for other in inputs for facts in upstream(other)]
 
 
 def blocking(backward: Backward | None, tensors: Collection[Tensor | None]) -> Cut | None:
@@ -53,10 +46,14 @@ def cut_terms(loss: Facts) -> list[Cut]:
 
 
 def _is_lost_term(term: Facts, cut: Cut, others: list[Facts]) -> bool:
+    if term.leaf and term.requires_grad and term.flagged and term.rank == 0:
+        return len(others) > 1  # It is wrapped in a new leaf, which only hides the cut.
     if term.requires_grad is not False or term.rank:
         return False
     if not is_founded(cut.presumed, Presumed.ARGUMENT) or term.presumed is Presumed.CALL:
         return False
     # `loss - loss.item()` and its kin shift the value on purpose.
     shifts = any(facts.tensor is other.tensor for facts in behind(cut) for other in others)
-    return cut.reason in ("not differentiable", "left torch", "copied") and not shifts
+    reads_weights = cut.step.name == "data" and any(facts.parameter for facts in behind(cut)[:1])
+    is_accident = reads_weights or cut.reason in ("not differentiable", "left torch", "copied")
+    return is_accident and not shifts

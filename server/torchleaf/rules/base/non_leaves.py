@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from torchleaf.analysis.core.places import Place
 from torchleaf.analysis.core.tensors import Facts
-from torchleaf.rules.base.chains import Chain, chain_to, loses_leaf, upstream
+from torchleaf.analysis.training.graphs import upstream
+from torchleaf.rules.base.chains import Chain, chain_to, loses_leaf
 from torchleaf.rules.base.cures import Cure, Detach, MakeLeaf
 from torchleaf.rules.base.finding import Label
 from torchleaf.rules.base.rule import Evidence

@@ -6,12 +6,22 @@ import ast
 from collections.abc import Iterable
 
 from torchleaf.analysis.core.entries import Entry
-from torchleaf.analysis.core.events import Backward, LayersHeld, OptimizerBuilt, OptimizerStepped
+from torchleaf.analysis.core.events import (
+    Backward,
+    LayersHeld,
+    OptimizerBuilt,
+    OptimizerStepped,
+    Overwritten,
+)
 from torchleaf.analysis.core.places import Place, Site
 from torchleaf.analysis.core.tensors import Tensor
+from torchleaf.analysis.core.updates import DataSet, Leaked
 from torchleaf.analysis.core.values import Instance
+from torchleaf.analysis.pytorch.optimizers import OPTIMIZER
 from torchleaf.analysis.results import Note
+from torchleaf.analysis.training.graphs import upstream
 from torchleaf.rules.base.chains import chain_to
+from torchleaf.rules.base.nesting import function_name
 from torchleaf.rules.base.rule import Evidence
 from torchleaf.source.effects import effects_of
 from torchleaf.source.syntax import DEFINITIONS, has_attribute, last_name
@@ -25,6 +35,7 @@ NO_GPU = Note("the project never mentions a GPU", ())
 ONLY_ON_CPU = "the scripts that use the code at this place never mention a GPU"
 TRAINED_BY_NAME = "another file takes the parameters of "
 """With an attribute's name after it."""
+CLEARED_BY_CALLER = "another file clears gradients, and calls "
 CALLED_UNDER_NO_GRAD = "some file turns recording off, and calls "
 """With a function's name after it. These are all settled by looking at other files."""
 
@@ -49,16 +60,19 @@ def notes(
 
 
 def notes_of(entry: Entry, evidence: Evidence) -> dict[Note, Span | None]:
-    built, steps = evidence.of(OptimizerBuilt), evidence.of(OptimizerStepped)
+    built, steps = evidence.of(OptimizerBuilt), evidence.of(OptimizerStepped, unreached_too=True)
     held = [layer for event in evidence.of(LayersHeld, unreached_too=True) for layer in event.held]
     given = [facts for event in built for tensor in event.tensors for facts in tensor.values()]
     passes = [event for event in evidence.of(Backward) if not event.is_presumed]
     reached = {facts.tensor for event in passes for facts in event.leaves}
+    stepped = [(e.optimizer, e) for e in steps if isinstance(e.optimizer, Instance)]
     found: dict[Note, Span | None] = dict.fromkeys(
         notes("optimised", {facts.tensor for facts in given})
         + notes("in a loss", reached)
         + notes("grad read", evidence.grad_read | _differentiated_by(evidence))
-        + notes("fed", {event.optimizer for event in steps if event.starved is None})
+        + notes("fed", {one for one, event in stepped if event.starved is None})
+        + notes("stepped", {one for one, _ in stepped} | _lost_optimizers(evidence))
+        + notes("written", _written(evidence))
         + notes("applied", (layer for layer in held if isinstance(layer, Tensor) and layer.used))
         + [OPEN_OPTIMIZER for event in built if not event.complete]
     )
@@ -66,6 +80,24 @@ def notes_of(entry: Entry, evidence: Evidence) -> dict[Note, Span | None]:
         is_older = made.born <= entry.started
         found[Note(kind, trail(made.place))] = place.span if place and is_older else None
     return found
+
+
+def _lost_optimizers(evidence: Evidence) -> set[Instance]:
+    leaked = (one for event in evidence.of(Leaked) for one in event.objects)
+    return {one for one in leaked if one.cls.derives(OPTIMIZER)}
+
+
+def _written(evidence: Evidence) -> set[Tensor | None]:
+    """The leaves whose values the program changes by hand, other than to set them up."""
+    found: set[Tensor | None] = {e.tensor for e in evidence.of(DataSet) if e.turns or e.entered}
+    for event in evidence.of(Overwritten):
+        if function_name(event.place) != "__init__":
+            for state in event.state.values():
+                for facts in upstream(state.target, limit=4):
+                    found.add(facts.tensor)
+                    if facts.step is None or facts.step.kind not in ("view", "detach"):
+                        break
+    return {tensor for tensor in found if tensor and (tensor.parent or tensor.name)}
 
 
 def _differentiated_by(evidence: Evidence) -> set[Tensor | None]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from torchleaf.analysis.core.events import Assigned
 from torchleaf.analysis.core.tensors import Facts
-from torchleaf.rules.base.chains import upstream
+from torchleaf.analysis.training.graphs import upstream
 from torchleaf.rules.base.rule import Evidence
 
 

@@ -19,7 +19,8 @@ from torchleaf.analysis.core.events import (
 )
 from torchleaf.analysis.core.tensors import Facts, Tensor
 from torchleaf.analysis.results import Severity
-from torchleaf.rules.base.chains import upstream
+from torchleaf.analysis.training.graphs import upstream
+from torchleaf.analysis.training.record import Training
 from torchleaf.rules.base.finding import Mistake
 from torchleaf.source.text import Source
 
@@ -41,6 +42,7 @@ class Evidence:
         """That of the entry whose state this one starts from."""
         self.whole = whole or self
         """That of all entries. Only cures may rest on it: findings use `unless` and `needs`."""
+        self._events = events
         self._all: dict[type, list[Any]] = defaultdict(list)
         self._reached: dict[type, list[Any]] = defaultdict(list)
         for event in events:
@@ -54,6 +56,14 @@ class Evidence:
     def so_far(self, kind: type[E]) -> list[E]:
         """With those that led to the state from which this entry starts."""
         return self.parent.so_far(kind) + self.of(kind) if self.parent else self.of(kind)
+
+    @property
+    def history(self) -> list[Event]:
+        return self.parent.history + self._events if self.parent else self._events
+
+    @cached_property
+    def training(self) -> Training:
+        return Training(self.history)
 
     @cached_property
     def _bindings(self) -> dict[Tensor | None, list[Assigned]]:

@@ -7,7 +7,7 @@ import re
 from torchleaf.analysis.core.events import OddAttribute
 from torchleaf.analysis.core.places import Place
 from torchleaf.analysis.core.tensors import Facts
-from torchleaf.rules.base.chains import upstream
+from torchleaf.analysis.training.graphs import upstream
 from torchleaf.rules.base.rule import Evidence
 
 _KIN = re.compile(r"re?q[uier]{1,5}[sd]{0,2}_{0,2}gr?a?d(s|ients?)?_?", re.IGNORECASE)

@@ -197,9 +197,10 @@ def _for_typical_caller(mistake: Mistake, made: Place) -> Iterator[Mistake]:
         yield mistake
         return
     yield replace(mistake, severity="hint")
-    # Any other function may be there for data on the CPU, as a dataset's transform is.
-    function = mistake.event.place.site.function
-    if function and (is_loss(function) or any(map(_ON_GPU.search, effects_of(function).words))):
+    # Another class may be there for data on the CPU, as a dataset's transform is.
+    site = mistake.event.place.site
+    words = effects_of(site.function).words if site.function else ()
+    if "self" not in site.arguments or is_loss(site.function) or any(map(_ON_GPU.search, words)):
         yield replace(mistake, unless=[*unless, NO_GPU])
 
 

@@ -6,7 +6,7 @@ from torchleaf.analysis.core.choices import Path
 from torchleaf.analysis.core.events import Assigned, Backward, Event, GradRead, ModuleStored
 from torchleaf.analysis.core.places import Place
 from torchleaf.analysis.core.tensors import Facts
-from torchleaf.rules.base.chains import upstream
+from torchleaf.analysis.training.graphs import upstream
 from torchleaf.rules.base.clearing import is_cleared_at
 from torchleaf.rules.base.cures import FreshLeaf, UpdateInPlace
 from torchleaf.rules.base.finding import Label, Mistake

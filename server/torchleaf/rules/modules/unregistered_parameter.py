@@ -9,7 +9,8 @@ from torchleaf.analysis.core.facts import common
 from torchleaf.analysis.core.snapshots import Hit
 from torchleaf.analysis.core.tensors import Facts
 from torchleaf.analysis.results import Note
-from torchleaf.rules.base.chains import chain_to, upstream
+from torchleaf.analysis.training.graphs import upstream
+from torchleaf.rules.base.chains import chain_to
 from torchleaf.rules.base.cures import CopyInto, Cure, MakeLeaf, Wrap
 from torchleaf.rules.base.finding import Label, Mistake
 from torchleaf.rules.base.notes import OPEN_OPTIMIZER, TRAINED_BY_NAME, is_differentiated_by, notes

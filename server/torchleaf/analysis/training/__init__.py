@@ -1,0 +1,1 @@
+"""What becomes of each tensor that is meant to be trained."""
