@@ -224,3 +224,14 @@ def test_a_helper_picks_mps(check, name):
     main = f"import torch, helper\ntorch.nn.Linear(3, 1).to(helper.{name})(torch.ones(3).cuda())\n"
     report = check({"helper.py": helper, "main.py": main})
     assert places(report) == [("mps-unsupported", "main.py", 2)]
+
+
+def test_rows_of_a_tensor_are_asked_for_in_another_file(check):
+    library = "\n" * 50 + "from tqdm import tqdm\ndef bar(items):\n    return tqdm(items)\n"
+    main = (
+        "import torch\nfrom library import bar\nw = torch.ones(2, 3, requires_grad=True)\n"
+        "for row in bar(w):\n    row.grad.sum()\n"
+    )
+    report = check({"library.py": library, "main.py": main})
+    assert places(report) == [("non-leaf-grad", "main.py", 5)]
+    assert {span.position.line for span, _ in report.findings[0].related} <= {3, 4, 5}

@@ -144,6 +144,11 @@ class Machine(State):
     def here(self) -> Place:
         return Place(self.node, self.frame.site)
 
+    def resume_at(self, place: Place) -> None:
+        """For an iterator's item, which another file may ask for than the one that made it."""
+        if place.site.source is self.frame.site.source:
+            self.node = place.node
+
     @property
     def presumes(self) -> bool:
         """The probe's run does not: it has torch to ask."""

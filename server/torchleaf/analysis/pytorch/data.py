@@ -72,15 +72,15 @@ def _length(call: Call, loader: Instance) -> Value:
 
 @module_method("__iter__", owner=LOADER)
 def _batches(call: Call, loader: Instance) -> Value:
-    m, node = call.m, call.m.node
+    m, place = call.m, call.m.here
 
     def batch(position: int | None) -> Value:
-        m.node = node
+        m.resume_at(place)
         device = loader.slots.get(SENT_TO)
         if loader.slots.get(_BATCHED) != Const(True):
             return sent_to(m, m.unknown(), device) if device else m.unknown()
         sample = m.split(m.get(loader, "dataset"), lambda option: m.iterate(option).item(None))
-        m.node = node
+        m.resume_at(place)
         collate = loader.slots[_COLLATE]
         made = (
             _collated(m, sample)

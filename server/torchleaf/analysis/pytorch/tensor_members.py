@@ -120,10 +120,10 @@ def _set_item(m: Machine, tensor: Value, index: Value, value: Value) -> None:
 
 @iterator(Tensor)
 def _rows(m: Machine, tensor: Value) -> Stream:
-    node = m.node
+    place = m.here
 
     def row(position: int | None) -> Value:
-        m.node = node
+        m.resume_at(place)
         return _get_item(m, tensor, m.unknown("int"))
 
     return Stream(row, holds=(tensor,))
