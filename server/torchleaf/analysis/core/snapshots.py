@@ -66,7 +66,7 @@ def _find(tree: Tree[T], test: Callable[[T], object], path: Path, given: Path) -
     if hits and len(hits) == len(found):
         return max(hits.values(), key=lambda hit: len(hit.conditions))
     for outcome, hit in hits.items():
-        if occurs(atom, outcome, given):
+        if occurs(atom, outcome, given, {**path, **hit.conditions}):
             return Hit(hit.value, {atom: outcome, **hit.conditions})
     return None
 
@@ -76,12 +76,15 @@ def _feasible(path: Path) -> bool:
     return all(prune(atom.formula, path) is not (not path[atom]) for atom in formulas)
 
 
-def occurs(atom: Atom, outcome: bool, given: Path) -> bool:
-    """Whether this outcome really occurs, so that a warning may rest on it."""
+def occurs(atom: Atom, outcome: bool, given: Path, together: Path | None = None) -> bool:
+    """Whether this outcome really occurs, so that a warning may rest on it.
+
+    `together` has all the conditions that must hold at the same time.
+    """
     if atom.formula is not None:
         return any(
             leaf is outcome and all(occurs(inner, value, given) for inner, value in way.items())
-            for way, leaf in routes(prune(atom.formula, given))
+            for way, leaf in routes(prune(atom.formula, together or given))
         )
     return outcome in atom.plausible and not any(_may_imply(other, atom) for other in given)
 

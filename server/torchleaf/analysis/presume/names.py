@@ -16,7 +16,7 @@ NO_MODEL = re.compile(
     r"(?i)transforms?$|augment|process|token|normali[sz]e|collate|load|save|log|print|plot|scaler"
     r"|^(get|make|build|create|init|is|has|to)_|_(fn|func|class|cls|name|path|args|config|type)$"
 )
-LOSS = re.compile(r"(?i)loss|criteri|^crit$|penalty|regulari[sz]|objective")
+LOSS = re.compile(r"(?i)loss|criteri|^crit$|penalty|regulari[sz](er|ation)|objective")
 METRIC = re.compile(r"(?i)metric|accura|acc$|eval|valid|val_|test|infer|predict|plot|log_|report")
 BEST = re.compile(r"(?i)(?<![a-z])best")
 COPY = re.compile(

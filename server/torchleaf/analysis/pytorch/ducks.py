@@ -117,6 +117,7 @@ def _attribute(call: Call) -> Value | None:
         symbol.shadow is None
         and name in ("data", "device", "dtype")
         and symbol.role not in ("parameter", "output")
+        and (name, symbol.role) != ("device", "item")
     ):
         return None  # Much else has these.
     tensor = shadow(m, symbol)

@@ -100,7 +100,8 @@ def _typical_clash(event: DevicesMixed) -> Hit[Operands | None] | None:
 
 def _needs_tests_to_differ(conditions: Path) -> bool:
     """`x.is_cuda` and `args.cuda` nearly always agree, though the analysis may not see why."""
-    tests = [atom for atom in conditions if atom.gpu or ABOUT_DEVICES.search(atom.text)]
+    atoms = {part for atom in conditions for part in atom.parts or (atom,)}
+    tests = [atom for atom in atoms if atom.gpu or ABOUT_DEVICES.search(atom.text)]
     return len(tests) > 1 and any(atom.gpu for atom in tests)
 
 
@@ -141,7 +142,7 @@ def check(evidence: Evidence) -> Iterator[Mistake]:
         is_typical = hit is None
         if (hit := hit or _typical_clash(event)) is None or hit.value is None:
             continue
-        if _needs_tests_to_differ(hit.conditions):
+        if _needs_tests_to_differ({**event.supposed, **hit.conditions}):
             continue
         stray, other = hit.value
         explained = _explained(evidence) if explained is None else explained

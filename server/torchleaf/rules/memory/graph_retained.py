@@ -129,6 +129,9 @@ def _totals(evidence: Evidence, steps: _Steps) -> Iterator[Mistake]:
         totals = [facts for event in events for facts in event.tensor.values()] if added else []
         if not added or any(facts.tensor in evidence.in_a_loss for facts in totals):
             continue
+        index = getattr(events[0].place.node, "slice", None)
+        if index is not None and effects_of(index).variables:
+            continue  # Another of these items may be the one that backward is run on.
         for before, event in pairwise(events):
             step = _step_of(steps, event, event.tensor.values())
             if step is None or step.turn in before.turns:

@@ -28,7 +28,7 @@ from torchleaf.rules.base.wording import (
     quoted,
 )
 from torchleaf.source.effects import effects_of
-from torchleaf.source.index import file_effects
+from torchleaf.source.index import file_effects, per_node
 from torchleaf.source.syntax import FUNCTIONS, code_in, start_of
 
 PAGE = """
@@ -139,7 +139,7 @@ def _starved(evidence: Evidence, step: OptimizerStepped) -> Iterator[Mistake]:
     around = [turn.loop.node for turn in step.turns]
     around += [place.site.function for place in outwards(step.place) if place.site.function]
     words = set().union(*(effects_of(node).words for node in around))
-    if not any(map(_LOSS.search, words)) or _may_fill(evidence, step, since):
+    if not any(map(_computes_loss, around)) or _may_fill(evidence, step, since):
         return
     earlier = step.backward
     is_undone = earlier is not None and earlier.turns == step.turns and bool(clears)
@@ -163,6 +163,13 @@ def _starved(evidence: Evidence, step: OptimizerStepped) -> Iterator[Mistake]:
         ],
         presumes="" if isinstance(step.optimizer, Instance) else f"{name} is an ordinary optimizer",
     )
+
+
+@per_node
+def _computes_loss(code: ast.AST) -> bool:
+    assignments = (node for node in ast.walk(code) if isinstance(node, ast.Assign | ast.AugAssign))
+    computed = (node for node in assignments if not isinstance(node.value, ast.Constant))
+    return any(_LOSS.search(word) for node in computed for word in effects_of(node).words)
 
 
 def _may_fill(evidence: Evidence, step: OptimizerStepped, since: int) -> bool:

@@ -15,6 +15,7 @@ from torchleaf.analysis.core.places import Place
 from torchleaf.analysis.core.tensors import Tensor
 from torchleaf.analysis.core.updates import Cleared, GradTouched, UnseenCall
 from torchleaf.analysis.core.values import NONE, Instance
+from torchleaf.analysis.presume import names
 from torchleaf.analysis.results import Note
 from torchleaf.rules.base.cures import AddLine
 from torchleaf.rules.base.finding import Label, Mistake
@@ -105,12 +106,19 @@ def check(evidence: Evidence) -> Iterator[Mistake]:
             cures=[AddLine(step.place, f"{written(name)}.zero_grad()", is_after=True)],
             presumes="" if is_known else f"{quoted(name)} is an ordinary optimizer",
         )
+        if loop is None and _is_given(passes[0]):
+            continue  # The caller that computes the loss is the one to clear.
         if loop is None:
             entry = [function_name(place) for place in outwards(step.place)][-2:][0]
             unless = [Note(CLEARED_BY_CALLER + entry, ())]
             mistake = replace(mistake, presumes="this runs more than once", unless=unless)
         yield mistake
     yield from _by_hand(evidence)
+
+
+def _is_given(backward: Backward) -> bool:
+    variables = effects_of(backward.place.node).variables.keys() & backward.place.site.arguments
+    return any(map(names.LOSS.search, variables))
 
 
 def _repeats(loop: Place, step: Event) -> bool:
