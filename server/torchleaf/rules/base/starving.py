@@ -9,6 +9,7 @@ from torchleaf.analysis.core.events import OptimizerStepped
 from torchleaf.analysis.core.tensors import Cut, Facts, Tensor
 from torchleaf.analysis.training.record import Holding, Reach
 from torchleaf.rules.base.rule import Evidence
+from torchleaf.rules.base.stepping import distinct_steps
 from torchleaf.source.effects import effects_of
 
 
@@ -17,7 +18,7 @@ def unreached(evidence: Evidence) -> Iterator[tuple[OptimizerStepped, Facts, Rea
     training = evidence.training
     if any(event.loss.find(_has_no_graph) for event in training.passes):
         return
-    for step in {event.place: event for event in evidence.of(OptimizerStepped)}.values():
+    for step in distinct_steps(evidence):
         for facts in step.tensors if step.backward else ():
             # A stand-in may be any of several, of which the loss may reach the right one.
             tensor = facts.tensor if facts.step and facts.leaf else None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
 from torchleaf.analysis.core.choices import leaves
@@ -34,6 +34,11 @@ def optimizer_at(step: OptimizerStepped) -> Place:
     if isinstance(node, ast.Call) and node.args and names.SCALER.search(names.receiver(node)):
         return step.place.at(node.args[0])
     return owner_of(step.place)
+
+
+def distinct_steps(evidence: Evidence) -> Iterable[OptimizerStepped]:
+    """The last time that each optimizer steps at each place."""
+    return {(one.place, one.optimizer): one for one in evidence.of(OptimizerStepped)}.values()
 
 
 def is_in(event: Event, loop: Place | None) -> bool:

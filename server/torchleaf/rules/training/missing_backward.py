@@ -11,7 +11,7 @@ from torchleaf.analysis.core.events import (
 )
 from torchleaf.analysis.core.places import Place
 from torchleaf.analysis.core.updates import Cleared, GradTouched, NoLoss
-from torchleaf.analysis.core.values import NONE, Function, Instance
+from torchleaf.analysis.core.values import NONE, Bound, Function, Instance
 from torchleaf.rules.base.cures import AddLine, Cure
 from torchleaf.rules.base.finding import Label, Mistake
 from torchleaf.rules.base.nesting import outwards
@@ -93,7 +93,8 @@ def check(evidence: Evidence) -> Iterator[Mistake]:
             cures=_returns_loss(last, function),
         )
     for step in evidence.of(OptimizerStepped):
-        yield from _lbfgs(step) if _is_lbfgs(step) else _starved(evidence, step)
+        raising = list(_lbfgs(step)) if _is_lbfgs(step) else []
+        yield from raising or _starved(evidence, step)
 
 
 def _is_lbfgs(step: OptimizerStepped) -> bool:
@@ -126,7 +127,9 @@ def _returns_loss(last: Place, function: ast.AST) -> list[Cure]:
 
 def _starved(evidence: Evidence, step: OptimizerStepped) -> Iterator[Mistake]:
     is_method = step.entered and made_at(evidence, step.optimizer) <= step.entered
-    if step.closure is not None or not (step.turns or is_method):
+    closure = step.closure.function if isinstance(step.closure, Bound) else step.closure
+    is_followed = isinstance(closure, Function) and isinstance(step.optimizer, Instance)
+    if (closure is not None and not is_followed) or not (step.turns or is_method):
         return
     clears = [
         event
@@ -134,10 +137,12 @@ def _starved(evidence: Evidence, step: OptimizerStepped) -> Iterator[Mistake]:
         if event.owner is step.optimizer and event.time <= step.time
         if event.path.items() <= step.path.items() and step.turns[: len(event.turns)] == event.turns
         if event.time < step.time or start_of(event.place.node) < start_of(step.place.node)
+        if closure is None or event.place.site is not step.place.site
     ]
     since = clears[-1].time if clears else 0
     around = [turn.loop.node for turn in step.turns]
     around += [place.site.function for place in outwards(step.place) if place.site.function]
+    around += [closure.node] if isinstance(closure, Function) else []
     words = set().union(*(effects_of(node).words for node in around))
     if not any(map(_computes_loss, around)) or _may_fill(evidence, step, since):
         return

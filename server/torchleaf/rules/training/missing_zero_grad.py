@@ -23,6 +23,7 @@ from torchleaf.rules.base.nesting import function_name, outwards, statement_at
 from torchleaf.rules.base.notes import CLEARED_BY_CALLER
 from torchleaf.rules.base.rule import Evidence, Rule
 from torchleaf.rules.base.stepping import (
+    distinct_steps,
     lacks_brackets,
     made_at,
     may_do,
@@ -89,7 +90,7 @@ _WRITES = frozenset({"zero_", "fill_", "copy_", "mul_", "_foreach_zero_"})
 
 def check(evidence: Evidence) -> Iterator[Mistake]:
     yield from lacks_brackets(evidence, "zero_grad")
-    for step in {event.place: event for event in evidence.of(OptimizerStepped)}.values():
+    for step in distinct_steps(evidence):
         turn = training_turn(evidence, step)
         loop, started = (turn.loop, turn.started) if turn else (None, step.entered)
         passes = [event for event in within(evidence, Backward, loop) if event.fills]
@@ -130,7 +131,10 @@ def _repeats(loop: Place, step: Event) -> bool:
     if isinstance(node, ast.While):
         return True
     call = next(place for place in outwards(step.place) if place.site is loop.site)
-    stepped = effects_of(owner_of(call).node).variables
+    # As in `for optimizer in optimizers`, or for the clients of federated learning.
+    parts = [getattr(call.node, "func", call.node), *getattr(call.node, "args", ())]
+    words = {word: None for part in parts for word in effects_of(part).variables}
+    stepped = effects_of(parts[0]).variables | {w: None for w in words if names.OPTIMIZER.search(w)}
     return ast.unparse(node.iter) != "range(1)" and stepped.keys().isdisjoint(
         bound_names(node.target)
     )
