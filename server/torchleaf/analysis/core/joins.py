@@ -12,6 +12,7 @@ from torchleaf.analysis.core.choices import (
     agreed,
     any_of,
     choose,
+    combine,
     leaves,
     prune,
 )
@@ -64,8 +65,19 @@ def _join_items(state: State, atom: Atom, yes: Items, no: Items) -> Items:
 def limit(state: State, tree: Any) -> Any:
     """The tree, or something vaguer if it has too many alternatives."""
     if type(tree) is Choice and tree.size > MOST_ALTERNATIVES:
-        return blur(state, leaves(tree))
+        return _by_leaf_state(tree) or blur(state, leaves(tree))
     return tree
+
+
+def _by_leaf_state(tree: Choice[Any]) -> Any:
+    """For a move to one of many devices: when it makes a copy matters more than where to."""
+    first = tree.leaves[0]
+    if type(first) is not Facts or not any(facts.gpu_only for facts in tree.leaves):
+        return None
+    groups = {on: [f for f in tree.leaves if f.leaf is on] for on in (True, False, None)}
+    merged = {on: blur_facts(group) for on, group in groups.items() if group}
+    smaller = combine(lambda facts: merged[facts.leaf], [tree], {})
+    return smaller if len(leaves(smaller)) <= MOST_ALTERNATIVES else None
 
 
 def one_of(state: State, options: Sequence[Value], alone: bool = True) -> Value:

@@ -107,6 +107,16 @@ class State:
         yield
         self._history = saved
 
+    @contextmanager
+    def restoring(self, obj: Obj, restore: Callable[[Any], Any]) -> Iterator[None]:
+        """An exception that leaves the block has `restore` applied to what it wrote to `obj`."""
+        entries = [] if self._history is None else self._history
+        start = len(entries)
+        yield
+        for index in range(start, len(entries)):
+            if entries[index][0] is obj:
+                entries[index] = obj, entries[index][1], restore(entries[index][2])
+
     def lift(self, function: Callable[..., Any], *trees: Any) -> Any:
         """Applies a function without side effects to every alternative."""
         result = combine(function, trees, self.path)

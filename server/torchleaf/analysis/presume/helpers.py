@@ -42,5 +42,6 @@ def _step(call: Call) -> Value | None:
     if isinstance(owner, Unknown) and (names.OPTIMIZER.search(name) or owner is not call.args[0]):
         event = OptimizerStepped(m.here, owner, [], None, m.last_backward, m.path)
         event.closure = given[0] if given else call.keywords.get("closure")
+        event.closure = m.unknown() if call.more_args or call.more_keywords else event.closure
         m.record(event)
     return None

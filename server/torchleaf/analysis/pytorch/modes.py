@@ -52,7 +52,8 @@ def switching(
         before = m.modes
         with m.off_the_record():
             m.switch(change, *trees)
-        body(NONE)
+        with m.restoring(m.world, lambda modes: m.lift(restore, modes, before)):
+            body(NONE)
         with m.off_the_record():
             m.switch(restore, before)
 

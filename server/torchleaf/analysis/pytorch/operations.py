@@ -152,7 +152,8 @@ def realise(
     inputs += [Input(facts_of(m, value)) for value in call.args if _is_cut_number(value)]
     if outcome.sources and call.short_name in _SELECTS:
         # So did an index or a mask that was computed from tensors with a graph.
-        picks = (facts_of(m, value) for value in (*_flat(call.args[-1]), first) if is_tensor(value))
+        parts = (part for value in call.values() for part in _flat(value))
+        picks = (facts_of(m, value) for value in parts if is_tensor(value))
         inputs += [Input(facts) for facts in picks if _is_cut_index(facts)]
     placed = [facts for key in outcome.same_device for facts in operands(m, argument(key))]
     placement = placement_of(m, name, placed, outcome.cpu_scalars) if placed else None

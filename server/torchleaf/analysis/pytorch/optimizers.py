@@ -134,6 +134,8 @@ def _step(call: Call, optimizer: Instance) -> Value:
     starved = grads[0][0] if is_starved else None
     event = OptimizerStepped(m.here, optimizer, facts, starved, m.last_backward, m.path)
     event.closure, event.result = None if closure == NONE else closure, result
+    if closure == NONE and (call.more_args or call.more_keywords):
+        event.closure = event.result = m.unknown()
     m.record(event)
     if _may_skip(optimizer):
         return result
