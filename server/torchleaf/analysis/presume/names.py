@@ -12,6 +12,7 @@ MODEL = re.compile(
 LAYER = re.compile(
     r"(?i)^(fc|head|classifier|features|backbone|(en|de)coder|embeddings?|(conv|layer|bn)\d*)$"
 )
+PART = re.compile(r"(?i)block|layer|attention|attn|norm|cell|head|unit|neck|gate|pool")
 NO_MODEL = re.compile(
     r"(?i)transforms?$|augment|process|token|normali[sz]e|collate|load|save|log|print|plot|scaler"
     r"|^(get|make|build|create|init|is|has|to)_|_(fn|func|class|cls|name|path|args|config|type)$"

@@ -119,6 +119,9 @@ def _unpack(m: Machine, targets: list[ast.expr], items: Items, source: ast.expr 
     star = next((n for n, node in enumerate(targets) if isinstance(node, ast.Starred)), None)
     fits = len(values) == count if star is None else len(values) >= count - 1
     parts = source.elts if isinstance(source, (ast.Tuple, ast.List)) and star is None else []
+    # As in `b, n, device = *x.shape, x.device`.
+    spread = [n for n, part in enumerate(parts) if isinstance(part, ast.Starred)]
+    trailing = len(parts) - 1 - spread[-1] if spread else 0
     for n, target in enumerate(targets):
         after_star = star is not None and n > star
         if isinstance(target, ast.Starred):
@@ -130,11 +133,13 @@ def _unpack(m: Machine, targets: list[ast.expr], items: Items, source: ast.expr 
             continue
         if items.exact:
             value = values[n - count if after_star else n] if fits else m.unknown()
+        elif count - n <= trailing:
+            value = values[n - count]
         elif n < items.sure and not after_star:
             value = values[n]
         else:
-            value = another(m, values if after_star else values[items.sure :])
-        assign(m, target, value, parts[n] if len(parts) == count else None)
+            value = another(m, values if after_star else values[items.sure : -trailing or None])
+        assign(m, target, value, parts[n] if len(parts) == count and not spread else None)
 
 
 def another(m: Machine, samples: tuple[Value, ...]) -> Value:

@@ -7,7 +7,7 @@ from torchleaf.analysis.core.events import Backward
 from torchleaf.analysis.core.tensors import Facts, Mark, Presumed, Step
 from torchleaf.rules.base.cures import OutOfPlace
 from torchleaf.rules.base.finding import Label, Mistake
-from torchleaf.rules.base.presuming import is_founded, presumption
+from torchleaf.rules.base.presuming import is_founded, may_be_data, presumption
 from torchleaf.rules.base.rule import Evidence, Rule, certainty
 from torchleaf.rules.base.wording import condition_note, named, operation
 
@@ -71,7 +71,7 @@ def check(evidence: Evidence) -> Iterator[Mistake]:
                 f"this changes {name} in place, but {operation(step)} needs it for backward",
                 Label(write.place, "changed here"),
                 [Label(step.place, "saved here"), Label(event.place, symptom)],
-                certainty(event, hit.conditions),
+                "hint" if may_be_data(event.place, presumed) else certainty(event, hit.conditions),
                 raises="RuntimeError",
                 notes=condition_note(hit.conditions),
                 presumes=presumption(Presumed.ARGUMENT if event.is_presumed else presumed),

@@ -2,7 +2,12 @@
 
 from __future__ import annotations
 
+from torchleaf.analysis.core.choices import leaves
+from torchleaf.analysis.core.places import Place
 from torchleaf.analysis.core.tensors import Facts, Modes, Presumed
+from torchleaf.analysis.core.values import Instance
+from torchleaf.analysis.presume import names
+from torchleaf.rules.base.nesting import outwards
 
 _WORDS = {
     Presumed.CALL: "calls that are not followed keep the graph",
@@ -36,3 +41,18 @@ def is_founded(level: Presumed | None, least: Presumed) -> bool:
 
 def is_non_leaf(facts: Facts, least: Presumed) -> bool:
     return facts.leaf is False and is_founded(facts.presumed, least)
+
+
+def may_be_data(place: Place, level: Presumed | None) -> bool:
+    """Whether a graph is presumed only of the input of what may be a whole model."""
+    entered = [one for one in outwards(place) if one.site.function][-1:]
+    module = next(iter(entered[0].site.arguments.values()), None) if entered else None
+    if level is not Presumed.ARGUMENT or not isinstance(module, Instance) or not module.is_module:
+        return False
+    is_part = names.LOSS.search(module.cls.name) or names.PART.search(module.cls.name)
+    has_layers = any(
+        (isinstance(one, Instance) and one.is_module) or getattr(one, "role", "") == "module"
+        for _, value in module.attributes()
+        for one in leaves(value)
+    )
+    return not is_part and (has_layers or names.MODEL.search(module.cls.name) is not None)

@@ -9,7 +9,7 @@ from torchleaf.analysis.core.places import Place
 from torchleaf.analysis.core.tensors import Facts, Presumed, Step
 from torchleaf.rules.base.cures import Cure, OutOfPlace, StopRecording
 from torchleaf.rules.base.finding import Label, Mistake
-from torchleaf.rules.base.presuming import presumption_to_raise
+from torchleaf.rules.base.presuming import may_be_data, presumption_to_raise
 from torchleaf.rules.base.rule import Evidence, Rule, certainty, rests_on_caller
 from torchleaf.rules.base.wording import condition_note, operation, owner_of, quoted
 from torchleaf.source.index import index_of
@@ -109,6 +109,8 @@ def _changed_part(event: Overwritten) -> Iterator[Mistake]:
     if hit is None or (split := _split(hit.value.target)) is None:
         return
     target, owner = hit.value.target, _changed(event.place)
+    if may_be_data(event.place, target.presumed):
+        return
     if rests_on_caller(event, target) or (event.entered and not target.requires_grad):
         return
     yield Mistake(
