@@ -1,6 +1,6 @@
 -- The subcommands of `:Torchleaf`.
 
-local graph = require("torchleaf.graph")
+local listing = require("torchleaf.listing")
 local results = require("torchleaf.results")
 local windows = require("torchleaf.windows")
 local workspace = require("torchleaf.workspace")
@@ -50,7 +50,8 @@ local SUBCOMMANDS = {
   cancel = results.cancel,
   check = workspace.check,
   fix = fix_all,
-  graph = at_cursor(graph.show, "torchleaf.graph"),
+  graph = at_cursor(listing.show, "torchleaf.graph"),
+  params = at_cursor(listing.show, "torchleaf.params"),
   probe = at_cursor(results.run, "torchleaf.probe"),
   slice = at_cursor(results.run, "torchleaf.probe", { showSlice = true }),
   verify = at_cursor(results.run, "torchleaf.verifyFix"),

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.editors.tools import BUGGY, FIXED, ROOT, missing, program
+from tests.editors.tools import BUGGY, FIXED, MODEL, ROOT, missing, program
 
 SCENARIOS = Path(__file__).parent / "neovim"
 PATH = os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]])
@@ -65,6 +65,10 @@ def test_slice_probe_and_verify_change_nothing(nvim: Path, tmp_path: Path) -> No
 
 def test_the_graph_jumps_to_the_code(nvim: Path, tmp_path: Path) -> None:
     assert play(nvim, "graph", tmp_path) == BUGGY
+
+
+def test_params_jump_to_their_causes(nvim: Path, tmp_path: Path) -> None:
+    assert play(nvim, "params", tmp_path, MODEL=MODEL) == BUGGY
 
 
 def test_closed_files_and_broken_settings(nvim: Path, tmp_path: Path) -> None:

@@ -18,7 +18,7 @@ from pathlib import Path
 import pytest
 
 from tests.editors.code_server import CodeServer, until
-from tests.editors.tools import BUGGY, FIXED, TOOLS, missing, package, program
+from tests.editors.tools import BUGGY, FIXED, MODEL, TOOLS, missing, package, program
 
 try:
     from playwright.sync_api import Browser, expect, sync_playwright
@@ -199,6 +199,25 @@ def test_the_graph_follows_edits_and_themes_and_jumps(open_window: Opener, proje
     window.page.keyboard.press("Control+a")
     window.page.keyboard.insert_text("pass")
     expect(page).to_contain_text("This is an earlier picture: no tensor is known here")
+
+
+def test_params_link_to_causes_and_follow_edits(open_window: Opener, project: Path) -> None:
+    (project / "train.py").write_text(MODEL)
+    window = open_window(project)
+    window.open("train.py")  # Untrusted, since nothing runs.
+    window.hover(5, 3, "2 will not learn (2 cut off), 2 learn")
+    window.page.keyboard.press("Escape")
+    window.go_to(1, 1)
+    window.run("torchleaf: Show What Will Learn")
+    page = window.panel.locator("body")
+    expect(page).to_contain_text("net (line 4): 2 will not learn (2 cut off), 2 learn")
+    expect(page).to_contain_text("<img src=x>")
+    expect(window.panel.locator("img")).to_have_count(0)
+
+    window.panel.get_by_role("link", name="line 6: `.detach` cuts the graph").click()
+    expect(window.cursor).to_contain_text("Ln 6, Col 52 (42 selected)")
+    window.page.keyboard.insert_text('net["<img src=x>"](torch.ones(2))')
+    expect(page).to_contain_text("net (line 4): all learn")
 
 
 def test_fix_all_on_saving_a_file_and_a_notebook(open_window: Opener, project: Path) -> None:

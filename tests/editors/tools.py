@@ -23,6 +23,16 @@ loss.backward()
 print(w.grad)
 """
 FIXED = BUGGY.replace("(3, requires_grad=True).cuda()", "(3).cuda().requires_grad_()")
+MODEL = """\
+import torch
+from torch import nn
+
+net = nn.ModuleDict({"<img src=x>": nn.Linear(2, 2), "head": nn.Linear(2, 1)})
+solver = torch.optim.SGD(net.parameters())
+hidden = net["<img src=x>"](torch.ones(2)).detach()
+net["head"](hidden).backward()
+solver.step()
+"""
 
 
 def missing(what: str) -> NoReturn:

@@ -2,9 +2,9 @@
 
 import * as vscode from "vscode";
 import { fixAll } from "./fixAll";
-import { GraphPanel } from "./graph";
 import { Interpreter } from "./interpreter";
 import { reason } from "./launch";
+import { Panel } from "./panel";
 import { ask, PROBE, plain, questionAt, VERIFY_FIX } from "./probe";
 import { Server } from "./server";
 import { Slices } from "./slices";
@@ -28,7 +28,8 @@ export function activate(context: vscode.ExtensionContext): void {
     const client = await server.running();
     await ask(client, slices, command, { ...questionAt(client, editor), showSlice });
   };
-  const graph = new GraphPanel(context.extensionUri, server);
+  const graph = new Panel(context.extensionUri, server, "graph");
+  const params = new Panel(context.extensionUri, server, "params");
   current = server;
 
   context.subscriptions.push(
@@ -36,6 +37,7 @@ export function activate(context: vscode.ExtensionContext): void {
     interpreter,
     slices,
     graph,
+    params,
     showStatus(server, interpreter),
     interpreter.onDidChange(() => server.reconfigure()),
     vscode.workspace.onDidChangeConfiguration((change) => {
@@ -53,6 +55,7 @@ export function activate(context: vscode.ExtensionContext): void {
       reporting(async () => checkWorkspace(await server.running())),
     ),
     editorCommand("torchleaf.showGraph", (editor) => graph.show(editor)),
+    editorCommand("torchleaf.showParams", (editor) => params.show(editor)),
     editorCommand("torchleaf.probeTensor", atCursor(PROBE, false)),
     editorCommand("torchleaf.showSlice", atCursor(PROBE, true)),
     editorCommand("torchleaf.verifyTheFix", atCursor(VERIFY_FIX, false)),

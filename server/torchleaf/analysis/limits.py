@@ -86,6 +86,17 @@ LONGEST_TRAIL = 60
 DOUBLES_PER_STEP = 16
 """Tensors that may be the same one are updated in bulk, at this many to a step."""
 
+# The survey behind `params`. It runs only on request, so it can afford more.
+
+SURVEY_STEPS = 150_000
+"""For each entry, and twice that for its detours: a deep model, run on several passes."""
+SURVEY_ALTERNATIVES = 12
+"""A loss may differ by wrapper, precision and kernel, and must still keep its graph."""
+LONGEST_STACK = 32
+"""Up to this many layers that a loop builds are each known by their index."""
+STACK_SAMPLES = 2
+"""These stand for any other number. Where the two differ, nothing is known of either."""
+
 # Constants are worked out only while that is quick.
 
 LARGEST_NUMBER = 2**64

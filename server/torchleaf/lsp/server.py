@@ -15,6 +15,7 @@ from torchleaf.lsp.features import (
     graph,
     hints,
     hover,
+    params,
     probe,
     sync,
     tidying,
@@ -36,6 +37,7 @@ _FEATURES = (
     actions,
     probe,
     graph,
+    params,
 )
 # A message changes threads several times, and each time it waits this long for a busy worker.
 _SWITCH_SECONDS = 0.0005

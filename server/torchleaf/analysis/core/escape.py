@@ -160,7 +160,8 @@ class _Escape:
         call = why.place.node if why else None
         name = last_name(call.func) if isinstance(call, ast.Call) else ""
         self.may_adopt = bool(reach) and (_ADOPTS.search(name) if name else _may_register(m))
-        self.may_freeze = not (name and m.presumes) or FREEZES.search(name) is not None
+        is_telling = (name and m.presumes) or (why and m.is_survey)
+        self.may_freeze = not is_telling or FREEZES.search(name) is not None
 
     def finish(self) -> None:
         looked_at, pending, seen = 0, self.pending, self.seen
@@ -179,8 +180,9 @@ class _Escape:
         if self.reach:
             note_leak(self.m, seen)
         if self.touched:
+            kept = _with_any_flag_presumed if self.m.is_survey else _with_flag_presumed
             change = {Reach.ANYTHING: _blank, Reach.PROJECT: _overwritten}.get(
-                self.reach, _without_flag if self.may_freeze else _with_flag_presumed
+                self.reach, _without_flag if self.may_freeze else kept
             )
             update_all(self.m, self.touched, change)
             for tensor in self.touched:
@@ -351,6 +353,12 @@ def _has_flag(facts: Facts) -> bool:
 
 def _without_flag(facts: Facts) -> Facts:
     return facts.shown._replace(requires_grad=None, flagged=None) if _has_flag(facts) else facts
+
+
+def _with_any_flag_presumed(facts: Facts) -> Facts:
+    if _has_flag(facts) and facts.parameter:
+        return facts._replace(presumed=weakest(facts.presumed, Presumed.KEPT))
+    return _with_flag_presumed(facts)
 
 
 def _with_flag_presumed(facts: Facts) -> Facts:

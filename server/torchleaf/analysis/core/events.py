@@ -93,6 +93,8 @@ class OptimizerBuilt(Event):
     optimizer: Instance
     is_empty: bool
     """Whether it is surely given a plain list with nothing in it."""
+    sure: set[Value] = field(default_factory=set, init=False)
+    """Those that it is given on every path."""
 
 
 @dataclass(slots=True)
@@ -134,6 +136,7 @@ class Backward(Event):
     """What became of the None that `backward()` returned."""
     needs_scalar: bool = field(default=False, kw_only=True)
     """Whether it is surely given no gradient to start from."""
+    roots: list[Tree[Facts]] = field(default_factory=list, kw_only=True)
     leaves: list[Facts] = field(default_factory=list)
     """The leaves that may get a gradient."""
     through: set[Tensor] = field(default_factory=set)

@@ -64,7 +64,7 @@ def _join_items(state: State, atom: Atom, yes: Items, no: Items) -> Items:
 
 def limit(state: State, tree: Any) -> Any:
     """The tree, or something vaguer if it has too many alternatives."""
-    if type(tree) is Choice and tree.size > MOST_ALTERNATIVES:
+    if type(tree) is Choice and tree.size > state.most_alternatives:
         return _by_leaf_state(tree) or blur(state, leaves(tree))
     return tree
 

@@ -84,6 +84,11 @@ class Frame(Scope):
 
 
 class Machine(State):
+    is_survey = False
+    """Whether this is the closer look at models that `params` takes."""
+    sampling = 0
+    """How many stacks of unknown length are being built."""
+
     def __init__(self, source: Source, resolver: Resolver) -> None:
         super().__init__()
         self.source = source
@@ -219,6 +224,13 @@ class Machine(State):
         """Records a deed that may bear on the findings of other entries."""
         setattr(obj, kind, True)
         self.entry.notes[kind, obj] = None
+
+    def note_made(self, member: Instance | Tensor) -> None:
+        """A module or a parameter has been made. Only a survey keeps track."""
+
+    def sees_all_of(self, module: Instance, as_layers: bool = False) -> bool:
+        """Only a survey takes unknown attributes that are never called to hold no parameters."""
+        return False
 
     def note_gap(self, why: Why) -> None:
         """Records that the call at a place was not followed, or not to its end."""

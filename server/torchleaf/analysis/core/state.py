@@ -38,6 +38,8 @@ class Checkpoint:
 
 
 class State:
+    most_alternatives = limits.MOST_ALTERNATIVES
+
     def __init__(self) -> None:
         self.time = 1
         self.birth = 1

@@ -266,6 +266,8 @@ class Tensor(Obj):
     """Whether some module may have registered it."""
     parent: tuple[Instance, str | None] | None = None
     """The module that first registered it, and its name there. None in a list."""
+    sampled, is_optional = 0, False
+    """As for a module."""
     home: Home | None = None
     layer: Instance | None = None
     """The built-in layer that made it."""

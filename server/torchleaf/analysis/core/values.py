@@ -275,6 +275,10 @@ class Stream(Value):
     holds: tuple[Value, ...] = ()
     is_listed: bool = False
     """Whether the item at each position is, but for a number, the one in `holds`."""
+    length: int | None = None
+    """Of a range that only a survey would unroll."""
+    stack: Literal["whole", "sampled"] | None = None
+    """Set if a survey runs it to build or apply layers."""
 
 
 class Scope(Obj):
@@ -385,6 +389,10 @@ class Instance(Obj):
     """The module that first registered it, and its name there. None in a list."""
     is_synced = False
     """Whether processes share its gradients, and so wait for every one of them."""
+    sampled = 0
+    """How many stacks of unknown length it lies in. It stands for its like in each layer."""
+    is_optional = False
+    """Whether a survey has listed it although it may not exist."""
     copied = False
     adopted = False
     """Whether some module, or code that is not followed, may have registered it."""

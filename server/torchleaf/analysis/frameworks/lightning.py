@@ -4,9 +4,13 @@ from __future__ import annotations
 
 import ast
 import re
+from functools import partial
 
+from torchleaf.analysis import limits
 from torchleaf.analysis.core.calls import Call
+from torchleaf.analysis.core.choices import Choice, either
 from torchleaf.analysis.core.dispatch import framework_hook, native, native_property, package_class
+from torchleaf.analysis.core.escape import FREEZES
 from torchleaf.analysis.core.machine import Machine
 from torchleaf.analysis.core.places import Place, Site
 from torchleaf.analysis.core.tensors import CPU
@@ -18,8 +22,12 @@ from torchleaf.analysis.core.values import (
     OPEN,
     TRUE,
     Class,
+    Const,
+    Dict,
     Function,
     Instance,
+    List,
+    Tuple,
     Value,
 )
 from torchleaf.analysis.frameworks.fabric import FABRIC
@@ -27,7 +35,10 @@ from torchleaf.analysis.frameworks.placing import gathered, place_model
 from torchleaf.analysis.presume import names
 from torchleaf.analysis.python.functions import unfollowed
 from torchleaf.analysis.python.packages import known_class
+from torchleaf.analysis.pytorch.backward import backward
+from torchleaf.analysis.pytorch.data import unseen_batch
 from torchleaf.analysis.pytorch.modules import initialise, module_device, module_method
+from torchleaf.analysis.pytorch.optimizers import OPTIMIZER
 from torchleaf.analysis.pytorch.scaling import harmless, run_backward
 from torchleaf.source.effects import effects_of
 
@@ -85,13 +96,16 @@ def _freeze(call: Call, module: Instance) -> Value:
     return NONE
 
 
-def _returns_no_loss(cls: Class, step: Function) -> bool:
+def _is_manual(cls: Class) -> bool:
     own = [effects_of(base.node).words for base in cls.lineage if base.node]
-    is_manual = any(words & {"automatic_optimization", "manual_backward"} for words in own)
+    return any(words & {"automatic_optimization", "manual_backward"} for words in own)
+
+
+def _returns_no_loss(cls: Class, step: Function) -> bool:
     effects = effects_of(step.node)
     returns = (node for node in ast.walk(step.node) if isinstance(node, ast.Return) and node.value)
     has_loss = any(map(names.LOSS.search, effects.variables))
-    return has_loss and not (is_manual or effects.uses_gradients or any(returns))
+    return has_loss and not (_is_manual(cls) or effects.uses_gradients or any(returns))
 
 
 @framework_hook(LIGHTNING)
@@ -121,11 +135,59 @@ def _build_trainer(call: Call, trainer: Instance) -> Value:
     return NONE
 
 
+def fit(m: Machine, model: Value) -> bool:
+    """One step of the trainer's loop, for a survey. Gives whether the model has one."""
+    if not isinstance(model, Instance) or not model.cls.derives(LIGHTNING):
+        return False
+    methods = {
+        getattr(one.node, "name", ""): one
+        for cls in reversed(model.cls.lineage)
+        for one in cls.methods
+    }
+    if not {"configure_optimizers", "training_step"} <= methods.keys():
+        return False
+    node = m.node
+
+    def run(name: str, *args: Value) -> Value:
+        result = m.call(m.get(model, name), Call(m, list(args), more_args=True))
+        m.node = node
+        return result
+
+    for name in ("setup", "configure_model"):
+        if name in methods:
+            run(name)
+    optimizers = _optimizers_in(run("configure_optimizers"))
+    for name, method in methods.items():
+        if name.startswith("on_") and any(map(FREEZES.search, effects_of(method.node).words)):
+            m.branch(either(None), partial(run, name), lambda: None)
+    loss = run("training_step", unseen_batch(m))
+    if not _is_manual(model.cls):
+        loss = m.split(
+            loss, lambda one: m.get_item(one, Const("loss")) if type(one) is Dict else one
+        )
+        backward(Call(m, [loss], name="Tensor.backward"))
+    for optimizer in optimizers:
+        m.apply(m.get(optimizer, "step"))
+    return True
+
+
+def _optimizers_in(value: Value) -> list[Value]:
+    found = [value]
+    for held in found:
+        if isinstance(held, List | Tuple | Dict):
+            found += held.slots.values() if isinstance(held, Dict) else held.items.values
+        elif isinstance(held, Choice):
+            found += held.leaves
+        del found[limits.LONGEST_UNROLLED :]
+    return [one for one in found if isinstance(one, Instance) and one.cls.derives(OPTIMIZER)]
+
+
 @module_method("fit", "validate", "test", "predict", owner=_TRAINER)
 def _run(call: Call, trainer: Instance) -> Value:
     """The hooks are entered by the schedule. Every run ends by moving the model to the CPU."""
     m, model = call.m, call.given(1, "model")
-    result = unfollowed(NONE, call.rest(), "package")
+    is_followed = m.is_survey and call.short_name == "fit" and fit(m, model or NONE)
+    result = NONE if is_followed else unfollowed(NONE, call.rest(), "package")
     if isinstance(model, Instance):
         place_model(m, model, CPU)
     return result

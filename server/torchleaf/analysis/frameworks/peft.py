@@ -33,7 +33,10 @@ from torchleaf.analysis.pytorch.modules import module_method, move_module
 from torchleaf.analysis.pytorch.moves import Destination
 from torchleaf.analysis.pytorch.scaling import harmless
 
+ADAPTERS = "<adapters>"
+"""A model's slot for the pattern of their names. It is empty if PEFT may train more than them."""
 _TRAINS = "<trains>"
+_HEADLESS = NONE, *map(Const, ("CAUSAL_LM", "SEQ_2_SEQ_LM", "FEATURE_EXTRACTION"))
 _PREPARES = ("prepare_model_for_kbit_training", "prepare_model_for_int8_training")
 
 module_method("print_trainable_parameters", "get_nb_trainable_parameters", owner=PREBUILT)(harmless)
@@ -50,7 +53,8 @@ def _call(call: Call) -> Value | None:
     if name == "get_peft_model":
         settings = call.arg(1, "peft_config")
         trains = settings.derived.get(_TRAINS) if isinstance(settings, Unknown) else None
-        return _adapted(call, call.arg(0, "model"), trains)
+        names = settings.derived.get(ADAPTERS, "") if isinstance(settings, Unknown) else ""
+        return _adapted(call, call.arg(0, "model"), trains, names)
     if name == "from_pretrained" and owner.startswith("PeftModel"):
         return _adapted(call, call.arg(0, "model"), known_truth(m, call.given(3, "is_trainable")))
     if name == "from_pretrained" and owner.startswith("AutoPeftModel"):
@@ -69,10 +73,18 @@ def _settings(call: Call) -> Value:
     # Biases that are trained stay so even then.
     if is_frozen is False or (is_frozen and call.given(None, "bias") in (None, Const("none"))):
         settings.derived[_TRAINS] = not is_frozen
+    task = call.given(None, "task_type") or NONE
+    task = (
+        Const(task.dotted.rpartition(".")[2]) if isinstance(task, Unknown) and task.dotted else task
+    )
+    extras = call.more_keywords or {"modules_to_save", "trainable_token_indices"} & {*call.keywords}
+    is_plain = call.given(None, "bias") in (None, Const("none")) and task in _HEADLESS
+    if call.short_name == "LoraConfig" and is_plain and not extras:
+        settings.derived[ADAPTERS] = "*.lora_*"
     return settings
 
 
-def _adapted(call: Call, base: Value, trains: bool | None) -> Value:
+def _adapted(call: Call, base: Value, trains: bool | None, names: str = "") -> Value:
     """The base is changed in place and the wrapper acts as it does, so one object is both."""
     m = call.m
     m.has_frozen = True
@@ -88,6 +100,8 @@ def _adapted(call: Call, base: Value, trains: bool | None) -> Value:
                 m.write(model, OPENED, TRUE)
         escape(m, [value for _, value in model.attributes()])
         set_trainable(m, model, trains, cut if trains is False else None)
+        m.write(model, ADAPTERS, Const(names))
+        model.stored[ADAPTERS] = m.here
         move_module(m, model, Destination(casts=True))  # The adapters have a dtype of their own.
         return model
 

@@ -130,7 +130,7 @@ def _only_freezes(loop: ast.For) -> bool:
     return is_simple and ast.unparse(body[0]) in forms
 
 
-def _is_opened(model: Instance) -> bool:
+def is_opened(model: Instance) -> bool:
     """Whether the program has had a layer in hand, which it may have moved or unfrozen alone."""
     touched = model.unbound.derived.keys() - model.slots.keys() - _SETTINGS - {"device"}
     # A copy does not remember what was done to its original.
@@ -146,20 +146,21 @@ def _is_known(m: Machine, attribute: Value) -> bool:
 
 def _weights(m: Machine, model: Instance) -> Tree[Facts]:
     """As far as they can be trusted."""
-    weights, is_opened = weights_of(model), _is_opened(model)
+    weights, was_opened = weights_of(model), is_opened(model)
     if weights is not None:
         weights.model = model.unbound  # That of a copy still names the original.
     # Only a module's own layers are presumed to have been moved by the typical caller.
     is_typical = model.adopted and m.frame.building() is not None
-    is_whole = not is_opened and all(_is_known(m, value) for _, value in model.attributes())
+    is_whole = not was_opened and all(_is_known(m, value) for _, value in model.attributes())
     flag = common(facts_of(m, weights)).requires_grad if weights else None
+    is_whole |= m.is_survey  # It keeps track of the flags of parts itself.
     is_doubtful = flag is None or (not is_whole and (m.has_frozen or not flag))
 
     def trusted(facts: Facts) -> Facts:
         device = facts.device
         is_lost = (
             DISPATCHED in model.slots
-            or (is_opened and device == CPU)
+            or (was_opened and device == CPU)
             or (device is not None and not facts.placed and not (device.role and is_typical))
         )
         facts = facts._replace(device=None, placed=None) if is_lost else facts
@@ -216,7 +217,7 @@ def _result(call: Call, model: Instance, name: str, weights: Tree[Facts]) -> Fac
         facts = facts._replace(
             presumed=weakest(*doubts, shared.presumed, shared.cut and shared.cut.presumed)
         )
-    if shared.placed and not _is_opened(model):
+    if shared.placed and not is_opened(model):
         return facts._replace(device=shared.device, placed=shared.placed)
     return facts if shared.device else facts._replace(device=None, placed=None)
 

@@ -9,7 +9,7 @@ from torchleaf.analysis.core.calls import Call
 from torchleaf.analysis.core.choices import Tree, leaves
 from torchleaf.analysis.core.dispatch import duck, presume_call, presume_layer, presume_move
 from torchleaf.analysis.core.escape import DEVICE, FREEZES
-from torchleaf.analysis.core.events import OddAttribute
+from torchleaf.analysis.core.events import FlagSet, OddAttribute
 from torchleaf.analysis.core.facts import common, facts_of, presumed_device, shadow
 from torchleaf.analysis.core.joins import kind_of
 from torchleaf.analysis.core.keeping import note_model_run
@@ -36,6 +36,7 @@ from torchleaf.analysis.core.values import (
     pair,
 )
 from torchleaf.analysis.presume import names
+from torchleaf.analysis.python.truth import known_truth
 from torchleaf.analysis.pytorch.arguments import operands
 from torchleaf.analysis.pytorch.devices import settled
 from torchleaf.analysis.pytorch.flow import computed, flow_of
@@ -109,6 +110,9 @@ def _move(call: Call) -> Value | None:
     if call.name == "requires_grad_":
         m.has_frozen = True
         m.write(model, FROZEN, TRUE)
+        if m.is_survey:
+            flag = known_truth(m, call.given(1, "requires_grad"), default=True)
+            m.record(FlagSet(m.here, m.snapshot(UNKNOWN_FACTS), flag, "method"))
     elif call.name not in MOVES:
         return None
     elif any(to.moves for to in leaves(target_of(call))):

@@ -13,6 +13,7 @@ from torchleaf.analysis.core.choices import Choice, Tree, combine, either, leave
 from torchleaf.analysis.core.dispatch import expression, native
 from torchleaf.analysis.core.joins import kind_of
 from torchleaf.analysis.core.machine import Machine
+from torchleaf.analysis.core.samples import Pattern
 from torchleaf.analysis.core.tensors import Device, Dtype, Tensor
 from torchleaf.analysis.core.values import (
     MISSING,
@@ -178,6 +179,9 @@ def _identical(m: Machine, left: Value, right: Value) -> Tree[bool]:
 def equal(m: Machine, left: Value, right: Value) -> Tree[bool]:
     if _is_none(left) or _is_none(right):
         return _identical(m, left, right)
+    for name, text in ((left, right), (right, left)):
+        if type(name) is Pattern and isinstance(text, Const) and isinstance(text.value, str):
+            return either(name is text or name.test(operator.eq, text.value))
     if isinstance(left, Const) and isinstance(right, Const):
         m.numbers_tested += type(left.value) in (int, float)
         return bool(left.value == right.value)
@@ -199,7 +203,9 @@ def _is_device(value: Value) -> bool:
 def _contains(m: Machine, container: Value, item: Value) -> Tree[bool]:
     if isinstance(container, Const) and isinstance(item, Const):
         texts = isinstance(container.value, str) and isinstance(item.value, str)
-        return either(item.value in container.value if texts else None)
+        if texts and type(container) is Pattern:
+            return either(container.test(operator.contains, item.value))
+        return either(item.value in container.value if texts and type(item) is Const else None)
     if isinstance(container, Dict):
         return _has_key(m, container, item)
     if isinstance(container, (List, Tuple)):
@@ -219,7 +225,7 @@ def _contains(m: Machine, container: Value, item: Value) -> Tree[bool]:
 
 
 def _has_key(m: Machine, mapping: Dict, key: Value) -> Tree[bool]:
-    plain = not mapping.cls and all(isinstance(other, Const) for other in (key, *mapping.slots))
+    plain = not mapping.cls and all(type(other) is Const for other in (key, *mapping.slots))
     elsewhere = either(False if plain or not mapping.slots else None)
     stored = mapping.slots.get(key, MISSING)
     answer: Tree[bool] = combine(

@@ -117,6 +117,9 @@ def _deepcopy(call: Call) -> Value:
 
     result: Value = deep(call.arg(0))
     for old, new in copies.items():
+        if isinstance(old, Tensor | Instance) and isinstance(new, Tensor | Instance):
+            new.sampled = old.sampled
+            m.note_made(new)
         if isinstance(old, Tensor | Instance) and isinstance(new, Tensor | Instance) and old.parent:
             holder = copies.get(old.parent[0])
             new.parent = (holder, old.parent[1]) if isinstance(holder, Instance) else None

@@ -13,11 +13,13 @@ from torchleaf.analysis.core.dispatch import native
 from torchleaf.analysis.core.facts import may_be_tensor
 from torchleaf.analysis.core.joins import kind_of, one_of
 from torchleaf.analysis.core.machine import Machine
+from torchleaf.analysis.core.samples import first_sample
 from torchleaf.analysis.core.values import Const, Items, Stream, Tuple, Unknown, Value, pair
 from torchleaf.analysis.python.arithmetic import binary
 from torchleaf.analysis.python.assignments import another
 from torchleaf.analysis.python.generators import generated
 from torchleaf.analysis.python.sequences import item_at, tuple_of
+from torchleaf.analysis.python.stacks import uncountable
 from torchleaf.analysis.python.truth import as_value, truth
 
 
@@ -48,10 +50,10 @@ def _range(call: Call) -> Value:
     call.m.numbers_tested += stop is not None and _is_computed(call.m.node)
     if start is None or stop is None or not step:
         return Stream(number)
-    length = len(range(start, stop, step)[: limits.LONGEST_UNROLLED_RANGE + 1])
+    length = len(range(start, stop, step)[: limits.LONGEST_STACK + 1])
     if length <= limits.LONGEST_UNROLLED_RANGE:
         return Stream(number, length, length, exact=True, endless=False)
-    return Stream(number, sure=2)
+    return Stream(number, sure=2, length=length if length <= limits.LONGEST_STACK else None)
 
 
 @native("itertools.count")
@@ -65,10 +67,11 @@ def _enumerate(call: Call) -> Value:
     m = call.m
     stream = m.iterate(call.arg(0))
     number = _counter(m, _whole_number(call.given(1, "start") or Const(0)), 1)
+    placed = uncountable(stream).sure if m.is_survey else stream.sure
 
     def item(position: int | None) -> Value:
         # The samples of a list that is not exact are not at known positions.
-        is_placed = position is not None and (stream.endless or position < stream.sure)
+        is_placed = position is not None and (stream.endless or position < placed)
         return pair(number(position if is_placed else None), stream.item(position))
 
     return replace(stream, item=item)
@@ -76,6 +79,8 @@ def _enumerate(call: Call) -> Value:
 
 def _zipped(m: Machine, iterables: list[Value]) -> Stream:
     streams = [m.iterate(iterable) for iterable in iterables]
+    if m.is_survey and not all(first_sample(stream.holds) == 0 for stream in streams):
+        streams = list(map(uncountable, streams))
     bounded = [stream for stream in streams if not stream.endless]
     samples = min((stream.samples for stream in bounded), default=2)
     # Samples pair up only with as many others. Past its sure items, a list may hold any of them.

@@ -31,6 +31,7 @@ from torchleaf.analysis.python.blocks import Narrowing, glance, resume, running
 from torchleaf.analysis.python.liveness import Loop, ignores_item
 from torchleaf.analysis.python.passes import Passes, only_computes
 from torchleaf.analysis.python.sequences import stream_of
+from torchleaf.analysis.python.stacks import as_stack, is_building
 from torchleaf.analysis.python.truth import truth
 from torchleaf.source.effects import effects_of
 
@@ -62,10 +63,6 @@ def _perhaps_runs() -> Tree[bool]:
     return Choice(Atom("", (True,)), True, False)
 
 
-def _is_building(m: Machine) -> bool:
-    return any(getattr(frame.site.function, "name", "") == "__init__" for frame in m.frame.stack())
-
-
 def _pared(m: Machine, stream: Stream) -> Stream:
     """The stream without the passes that could show nothing that others do not."""
     if stream.exact:
@@ -73,7 +70,7 @@ def _pared(m: Machine, stream: Stream) -> Stream:
     if stream.endless and m.general:
         # The passes that show a bug have been run with the outer loop's first ones.
         return replace(stream, samples=min(stream.sure, 1), sure=min(stream.sure, 1))
-    if stream.endless and not stream.sure and only_computes(m) and _is_building(m):
+    if stream.endless and not stream.sure and only_computes(m) and is_building(m):
         # Which layer of a stack this is changes its sizes, and seldom anything else.
         return _uncounted(stream)
     return stream
@@ -117,14 +114,14 @@ class _Run:
     def run_samples(self) -> int:
         """Gives how many are left to a general pass."""
         m, stream, passes = self.m, self.stream, self.passes
-        budget = m.budget
+        budget, is_whole = m.budget, stream.holds or stream.stack
         for done in range(stream.samples):
             spent = budget - m.budget
             # More epochs would show little, and leave no steps for the general pass.
             is_costly = spent > (
                 limits.COSTLY_PASS if done >= 2 else max(limits.COSTLY_PASS, m.budget // 2)
             )
-            if not passes.going or (done and (m.budget <= 0 or (is_costly and not stream.holds))):
+            if not passes.going or (done and (m.budget <= 0 or (is_costly and not is_whole))):
                 return stream.samples - done
             if done == stream.sure:
                 passes.only_if(_perhaps_runs())
@@ -170,7 +167,9 @@ class _Run:
 def loop(
     m: Machine, stream: Stream, body: Callable[[Value], None], node: Loop | None = None
 ) -> None:
+    m.sampling += stream.stack == "sampled"
     _Run(m, stream, body, node).finish()
+    m.sampling -= stream.stack == "sampled"
 
 
 def _finish(m: Machine, node: ast.For | ast.AsyncFor | ast.While) -> None:
@@ -211,6 +210,8 @@ def _for(m: Machine, node: ast.For | ast.AsyncFor) -> None:
     stream = m.iterate(iterable)
     if m.presumes and isinstance(node, ast.For):
         stream = presume_loop.run(m, node, iterable, stream)
+    if m.is_survey:
+        stream = as_stack(m, node, stream)
     if stream.exact and not stream.samples:
         glance(m, node.body, lambda: body(m.unknown()))
     if not stream.endless and stream.samples > stream.sure + 1 and _may_leave(node):

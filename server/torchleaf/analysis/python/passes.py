@@ -38,7 +38,8 @@ def only_computes(m: Machine) -> bool:
     There it does not matter how the graph is linked, or which of several like objects one is.
     """
     units = m.source.parsed.tree, m.frame.site.function or m.source.parsed.tree
-    return m.entered > 0 and not any(
+    is_library = m.entered > 0 and not m.is_survey
+    return is_library and not any(
         effects.uses_gradients or "cuda" in effects.calls or _FLAGS & effects.words
         for effects in map(effects_of, units)
     )

@@ -10,7 +10,9 @@ from torchleaf.analysis.core.choices import Tree, combine, either, leaves
 from torchleaf.analysis.core.dispatch import module_store, native
 from torchleaf.analysis.core.escape import Reach, escape, forget_name
 from torchleaf.analysis.core.facts import common, facts_of
+from torchleaf.analysis.core.joins import kind_of
 from torchleaf.analysis.core.machine import Machine
+from torchleaf.analysis.core.samples import by_position
 from torchleaf.analysis.core.tensors import Device, Dtype, Tensor
 from torchleaf.analysis.core.values import (
     MISSING,
@@ -183,7 +185,7 @@ def _len(call: Call) -> Value:
             return m.apply(m.get(value, "__len__"))
         if isinstance(value, (List, Tuple, Dict)):
             items = entries(m, value) if isinstance(value, Dict) else value.items
-            return Const(len(items.values)) if items.exact else m.unknown("int")
+            return Const(len(items.values)) if by_position(items).exact else m.unknown("int")
         return m.unknown("int")
 
     result: Value = m.split(call.arg(0), length)
@@ -235,4 +237,6 @@ def _anything(call: Call) -> Value:
     for name, value in list(scope.slots.items()):
         if any(isinstance(option, (Tensor, Const)) for option in leaves(value)):
             forget_name(m, scope, str(name), "may change", Reach.ANYTHING)
+            if m.is_survey and kind_of(value) == "int":  # A size is taken to stay a number.
+                scope.slots[name].kind = "int"
     return m.unknown()

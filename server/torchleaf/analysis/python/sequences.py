@@ -21,6 +21,7 @@ from torchleaf.analysis.core.escape import escape
 from torchleaf.analysis.core.joins import one_of
 from torchleaf.analysis.core.keeping import note_keeping
 from torchleaf.analysis.core.machine import Machine
+from torchleaf.analysis.core.samples import by_position
 from torchleaf.analysis.core.values import (
     ITEMS,
     MISSING,
@@ -158,6 +159,7 @@ def _position(m: Machine, items: Items, index: Value) -> int | None:
 
 def item_at(m: Machine, items: Items, index: Value) -> Value:
     value: Value
+    items = by_position(items) if m.is_survey else items
     if isinstance(index, Choice):
         value = m.split(index, lambda option: item_at(m, items, option))
     elif (position := _position(m, items, index)) is not None:
@@ -171,7 +173,7 @@ def item_at(m: Machine, items: Items, index: Value) -> Value:
 
 
 def sliced(items: Items, index: Slice) -> Items:
-    cut = python_slice(index)
+    cut, items = python_slice(index), by_position(items)
     return Items.of(items.values[cut]) if cut and items.exact else Items.some(items.values)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from torchleaf.analysis import limits
 from torchleaf.analysis.core.calls import Call
@@ -12,6 +12,7 @@ from torchleaf.analysis.core.choices import leaves
 from torchleaf.analysis.core.dispatch import expression, getter, item_getter, iterator, native
 from torchleaf.analysis.core.joins import kind_of
 from torchleaf.analysis.core.machine import Machine
+from torchleaf.analysis.core.samples import Pattern, name_or_pattern
 from torchleaf.analysis.core.values import (
     Absent,
     Bound,
@@ -47,6 +48,8 @@ def formatted(m: Machine, parts: Sequence[Value]) -> Value:
     def join(*options: Value) -> Value:
         known = ""
         for part in options:
+            if type(part) is Pattern:
+                return m.unknown("str")
             if not isinstance(part, Const) or len(known) > limits.LONGEST_STRING:
                 text = m.unknown("str")
                 text.prefix = known, _unformatted(part)
@@ -106,6 +109,22 @@ def constant(m: Machine, value: object) -> Value:
     return Tuple(Items.of(map(Const, value))) if isinstance(value, tuple) else Const(value)
 
 
+def _has_any(m: Machine, text: Const, check: Callable[[str, str], bool], parts: list[str]) -> Value:
+    answers = {
+        text.test(check, part) if type(text) is Pattern else check(text.value, part)
+        for part in parts
+    }
+    return m.unknown("bool") if None in answers and True not in answers else Const(True in answers)
+
+
+def _part_of_name(m: Machine, name: Pattern, method: str, args: list[Value]) -> Value:
+    if method == "lower":
+        return Pattern(name.value.lower())
+    if method == "split" and args == [Const(".")]:
+        return m.new_list(Items.of(map(name_or_pattern, name.value.split("."))))
+    return m.unknown("plain")
+
+
 def _string_method(call: Call) -> Value:
     m, (text, *args) = call.m, call.args
     assert isinstance(text, Const)
@@ -114,6 +133,13 @@ def _string_method(call: Call) -> Value:
     if call.name == "join" and args and isinstance(args[0], (List, Tuple)) and args[0].items.exact:
         parts = [part for item in args[0].items.values for part in (text, item)]
         return formatted(m, parts[1:])
+    if call.name in ("startswith", "endswith") and len(args) == 1:
+        options = args[0].items if isinstance(args[0], Tuple) else Items.of(args)
+        texts = [one.value for one in options.values if type(one) is Const]
+        if options.exact and list(map(type, texts)) == [str] * len(options.values):
+            return _has_any(m, text, getattr(str, call.name), texts)
+    if type(text) is Pattern:
+        return _part_of_name(m, text, call.name, args)
     values = [arg.value for arg in args if isinstance(arg, Const)]
     complete = len(values) == len(args) and not (call.keywords or call.more_args)
     if call.name in _FOLDED and complete and len(text.value) <= limits.LONGEST_STRING:
@@ -124,7 +150,7 @@ def _string_method(call: Call) -> Value:
     return m.unknown("plain")
 
 
-@getter(Const, Absent)
+@getter(Const, Absent, Pattern)
 def _member(m: Machine, value: Const, name: str) -> Value:
     if isinstance(value.value, str):
         return Bound(Native(name, _string_method), value)

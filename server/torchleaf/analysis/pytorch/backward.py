@@ -178,7 +178,7 @@ def _start(call: Call, outputs: Value, result: NoneUse | None) -> _Walk:
     m = call.m
     roots = operands(m, outputs) or [UNKNOWN_FACTS]
     loss = roots[0] if len(roots) == 1 else UNKNOWN_FACTS
-    walk = _Walk(m, Backward(m.here, m.snapshot(loss), m.snapshot(m.modes), result))
+    walk = _Walk(m, Backward(m.here, m.snapshot(loss), m.snapshot(m.modes), result, roots=roots))
     walk.run(roots)
     return walk
 

@@ -63,7 +63,9 @@ def parameter(call: Call) -> Value:
         step = common(facts_of(m, value)).step if isinstance(value, Unknown) else None
         return m.unknown() if step and step.kind == "gradient" else value
 
-    return rewrapped(m, "Parameter", "parameter", m.lift(data, call.arg(0, "data")), flag)
+    tensor = rewrapped(m, "Parameter", "parameter", m.lift(data, call.arg(0, "data")), flag)
+    m.note_made(tensor)
+    return tensor
 
 
 @native("torch.nn.Buffer")

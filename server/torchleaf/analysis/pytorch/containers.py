@@ -9,6 +9,7 @@ from torchleaf.analysis.core.dispatch import native, presume_layer
 from torchleaf.analysis.core.escape import escape
 from torchleaf.analysis.core.facts import common, facts_of
 from torchleaf.analysis.core.machine import Machine
+from torchleaf.analysis.core.samples import by_position
 from torchleaf.analysis.core.tensors import Tensor
 from torchleaf.analysis.core.values import (
     CHILDREN,
@@ -129,7 +130,7 @@ def _iterate(call: Call, module: Instance) -> Value:
 @_for_each(LISTS + DICTS, "__len__")
 def _length(call: Call, module: Instance) -> Value:
     m, held = call.m, _children(call.m, module)
-    items = m.items(held)
+    items = by_position(m.items(held))
     return Const(len(items.values)) if items.exact else m.unknown("int")
 
 

@@ -84,6 +84,7 @@ def _member(call: Call, module: Instance, member: Member, base: Tree[Facts]) -> 
     if member.present is False:
         return NONE
     tensor = m.blank_tensor()
+    m.note_made(tensor)
     tensor.adopted, tensor.layer, tensor.parent = True, module, (module, member.name)
 
     def facts(facts: Facts) -> Facts:

@@ -19,6 +19,7 @@ from torchleaf.analysis.core.facts import (
 )
 from torchleaf.analysis.core.keeping import note_keeping
 from torchleaf.analysis.core.machine import Machine
+from torchleaf.analysis.core.samples import Pattern, is_sample, name_or_pattern
 from torchleaf.analysis.core.tensors import GRAD, Device, Facts, Home, Modes, Presumed, Tensor
 from torchleaf.analysis.core.updates import Cleared
 from torchleaf.analysis.core.values import (
@@ -76,6 +77,7 @@ def module_method(*names: str, owner: str = MODULE) -> Callable[[Method], Method
 
 @module_method("__init__")
 def initialise(call: Call, module: Instance) -> Value:
+    call.m.note_made(module)
     call.m.write(module, TRAINING, TRUE)
     call.m.write(module, DEVICE, call.m.common_modes.device or MISSING)
     return NONE
@@ -222,9 +224,19 @@ def _listing(call: Call, entries: list[Entry], other: Value | None) -> Value:
     has_prefix = call.given(1, "prefix") is not None and is_named
 
     def item(name: str | None, value: Value) -> Value:
-        text = m.unknown("str") if name is None or has_prefix else Const(name)
+        # Alternatives may share a name, and must not take each other's place in a dict.
+        named = Pattern if is_sample(value) else name_or_pattern
+        text = m.unknown("str") if name is None or has_prefix else named(name)
         return pair(text, value) if is_named else value
 
+    if m.is_survey:
+        # What is done to a member that may not exist is surely done to it if it does.
+        for entry in entries:
+            entry.value.is_optional = not entry.sure
+        entries = sorted(entries, key=lambda entry: entry.name is None)
+        known = [item(entry.name, entry.value) for entry in entries]
+        rest = Items.some([item(None, other)]) if other else Items.of(())
+        return Tuple(Items.of(known).then(rest))
     sure = next((n for n, entry in enumerate(entries) if not entry.sure), len(entries))
     values = [item(entry.name, entry.value) for entry in entries]
     if other is not None:
@@ -246,7 +258,7 @@ def _tensors(call: Call, module: Instance) -> Value:
             module_built.run(m, entry.value)
         m.note("listed", entry.value)
     other = None
-    if not found.complete or deep is None:
+    if not (found.complete or m.sees_all_of(module)) or deep is None:
         other = unseen_parameter(m, module.unbound) if are_parameters else vague_tensor(m)
     return _listing(call, found.parameters if are_parameters else found.buffers, other)
 
@@ -255,9 +267,8 @@ def _tensors(call: Call, module: Instance) -> Value:
 def _submodules(call: Call, module: Instance) -> Value:
     deep = call.short_name.endswith("modules")
     found = contents(call.m, module, deep)
-    return _listing(
-        call, found.modules[0 if deep else 1 :], None if found.complete else call.m.unknown()
-    )
+    is_whole = found.complete or call.m.sees_all_of(module, True)
+    return _listing(call, found.modules[0 if deep else 1 :], None if is_whole else call.m.unknown())
 
 
 def _children_first(entries: list[Entry]) -> list[Entry]:
@@ -275,9 +286,8 @@ def _children_first(entries: list[Entry]) -> list[Entry]:
 def _apply(call: Call, module: Instance) -> Value:
     m = call.m
     found = contents(m, module)
-    modules = _listing(
-        Call(m), _children_first(found.modules), None if found.complete else m.unknown()
-    )
+    is_whole = found.complete or m.sees_all_of(module, True)
+    modules = _listing(Call(m), _children_first(found.modules), None if is_whole else m.unknown())
 
     def visit(value: Value) -> None:
         m.apply(call.arg(1, "fn"), value)

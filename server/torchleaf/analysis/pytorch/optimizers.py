@@ -64,7 +64,11 @@ def _add(call: Call, optimizer: Instance, groups: Items, is_empty: bool = False)
     if known_truth(m, call.keywords.get("differentiable")) is False:
         items = _tensors_of(m, groups)
         snapshots = [m.snapshot(facts_of(m, value)) for value in items.values]
-        m.record(OptimizerBuilt(m.here, snapshots, _all_known(m, items), optimizer, is_empty))
+        event = OptimizerBuilt(m.here, snapshots, _all_known(m, items), optimizer, is_empty)
+        for group in groups.values[: groups.sure]:
+            given = m.items(m.get_item(group, _PARAMS))
+            event.sure.update(given.values[: given.sure])
+        m.record(event)
 
 
 def _all_known(m: Machine, items: Items) -> bool:

@@ -21,8 +21,6 @@ from torchleaf.analysis.core.values import (
     Value,
 )
 
-"""The slot of a container module that holds its list or dict."""
-
 
 class Entry(NamedTuple):
     name: str | None
@@ -94,8 +92,9 @@ def _members(module: Instance, found: Contents) -> list[tuple[str | None, Value,
     if isinstance(held, List):
         items = held.items
         found.complete &= items.exact
+        first = next((n for n, one in enumerate(items.values) if _starts_stack(one, module)), None)
         members += [
-            (str(n) if n < items.sure else None, value, n < items.sure)
+            (_index(n, first) if n < items.sure else None, value, n < items.sure)
             for n, value in enumerate(items.values)
         ]
     elif isinstance(held, Dict):
@@ -104,6 +103,15 @@ def _members(module: Instance, found: Contents) -> list[tuple[str | None, Value,
             found.complete &= is_named
             members.append((str(key.value) if isinstance(key, Const) else None, value, is_named))
     return members
+
+
+def _starts_stack(value: Value, holder: Instance) -> bool:
+    """A list inside a sample has its own, known length, unless a loop of its own has filled it."""
+    return any(getattr(option, "sampled", 0) > holder.sampled for option in leaves(value))
+
+
+def _index(position: int, first_sample: int | None) -> str:
+    return str(position) if first_sample is None or position < first_sample else "*"
 
 
 def adopt(m: Machine, value: Value, parent: Instance, name: str | None) -> None:

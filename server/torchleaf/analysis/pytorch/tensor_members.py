@@ -23,7 +23,7 @@ from torchleaf.analysis.core.events import OddAttribute
 from torchleaf.analysis.core.facts import common, facts_of, update
 from torchleaf.analysis.core.joins import kind_of
 from torchleaf.analysis.core.machine import Machine
-from torchleaf.analysis.core.tensors import CPU, Device, Dtype, Facts, Tensor
+from torchleaf.analysis.core.tensors import CPU, Device, Dtype, Facts, Presumed, Tensor
 from torchleaf.analysis.core.values import (
     MISSING,
     NONE,
@@ -129,10 +129,17 @@ def _rows(m: Machine, tensor: Value) -> Stream:
     return Stream(row, holds=(tensor,))
 
 
+def _taken_as_known(facts: Facts) -> Facts:
+    """A survey says of each parameter whether its flag is presumed, so tests may rest on that."""
+    is_firm = facts.parameter and facts.presumed is not Presumed.CALL
+    return facts._replace(presumed=None) if is_firm else facts
+
+
 def _fact(name: str, read: Callable[[Facts], Any]) -> None:
     @native_property(f"Tensor.{name}")
     def value(m: Machine, tensor: Value) -> Value:
-        answer = m.lift(read, facts_of(m, tensor))
+        facts = facts_of(m, tensor)
+        answer = m.lift(read, m.lift(_taken_as_known, facts) if m.is_survey else facts)
         return as_value(m, answer, assumed=name.startswith("is_c"))
 
 

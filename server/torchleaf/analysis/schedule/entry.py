@@ -71,7 +71,7 @@ def analyse(
 
 
 def run_machine(m: Machine, observe: bool, kept: Iterable[Result] = ()) -> Analysis:
-    observations, schedule = Observations(m), _Schedule(m, kept, observe)
+    observations, schedule = Observations(m), Schedule(m, kept, observe)
     if observe:
         m.observer = observations.add
     with_deep_stack(schedule.run)
@@ -83,7 +83,9 @@ def run_machine(m: Machine, observe: bool, kept: Iterable[Result] = ()) -> Analy
     return Analysis(m.source, schedule.entries, observations, on_mac)
 
 
-class _Schedule:
+class Schedule:
+    top_level_steps = limits.TOP_LEVEL_STEPS, limits.TOP_LEVEL_DETOUR_STEPS
+
     def __init__(self, m: Machine, kept: Iterable[Result], for_hover: bool) -> None:
         self.m = m
         self.kept = {(result.kind, result.unit.start): result for result in kept}
@@ -103,7 +105,7 @@ class _Schedule:
 
     def run_top_level(self) -> None:
         m = self.m
-        m.budget, m.entry.detour = limits.TOP_LEVEL_STEPS, limits.TOP_LEVEL_DETOUR_STEPS
+        m.budget, m.entry.detour = self.top_level_steps
         for node in m.source.parsed.tree.body:
             m.budget = max(m.budget, limits.LEAST_STEPS)
             m.run([node])
@@ -235,7 +237,7 @@ class _Schedule:
                     self.call(as_method(method, cls, instance))
 
 
-class _MacSchedule(_Schedule):
+class _MacSchedule(Schedule):
     """Runs nothing that a Mac does not come to, such as a function that is called only for CUDA."""
 
     def __init__(self, m: Machine, uncalled: set[ast.AST]) -> None:

@@ -11,21 +11,14 @@ from torchleaf.cli.errors import Refusal
 from torchleaf.cli.options import add_output_format, add_python
 from torchleaf.cli.positions import parse_address
 from torchleaf.cli.single import observed
+from torchleaf.cli.styles import painted
 from torchleaf.runtime.probe.slicing.target import target_at
 from torchleaf.views.graph.building import graph_of
 from torchleaf.views.graph.json import as_json
 from torchleaf.views.graph.mermaid import as_mermaid
 from torchleaf.views.graph.model import Graph
 from torchleaf.views.graph.svg import as_svg
-from torchleaf.views.graph.text import ASCII, Style, as_lines
-
-_STYLES: dict[Style, str] = {
-    "strong": "strong",
-    "faint": "faint",
-    "good": "added",
-    "bad": "error",
-    "caution": "warning",
-}
+from torchleaf.views.graph.text import ASCII, as_lines
 
 
 def run(parser: ArgumentParser, arguments: list[str]) -> int:
@@ -57,9 +50,8 @@ def run(parser: ArgumentParser, arguments: list[str]) -> int:
 
 def _print_tree(graph: Graph, console: Console) -> None:
     has_lines = console.plain("└") == "└"
-
-    def painted(text: str, style: Style) -> str:
-        text = console.plain(text if has_lines else text.translate(ASCII))
-        return console.paint(text, _STYLES[style]) if style in _STYLES else text
-
-    console.print(*("".join(painted(*part) for part in line.parts) for line in as_lines(graph)))
+    for line in as_lines(graph):
+        parts = [
+            (text if has_lines else text.translate(ASCII), style) for text, style in line.parts
+        ]
+        console.print(painted(console, parts))

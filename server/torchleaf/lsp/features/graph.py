@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any
+from functools import partial
 
-from lsprotocol import types
-from pygls.exceptions import JsonRpcException, JsonRpcInvalidParams
-
+from torchleaf.check.report import Report
 from torchleaf.lsp.findings import location
-from torchleaf.lsp.probe_requests import read_request
+from torchleaf.lsp.questions import Answer, on_question
 from torchleaf.lsp.session import Session
 from torchleaf.lsp.snapshot import Snapshot
-from torchleaf.runtime.errors import ProbeError
 from torchleaf.runtime.probe.slicing.target import target_at
 from torchleaf.views.graph.building import graph_of
 from torchleaf.views.graph.json import as_json
@@ -23,39 +20,11 @@ GRAPH = "torchleaf.graph"
 
 
 def register(session: Session) -> None:
-    session.on_command(GRAPH, lambda params: _answer(session, list(params.arguments or ())))
+    on_question(session, GRAPH, partial(_draw, session))
 
 
-async def _answer(session: Session, arguments: list[Any]) -> dict[str, Any]:
-    uri, position = _read(arguments)
-    answer = await session.ask(uri, lambda snapshot: _draw(session, snapshot, uri, position))
-    if answer is None:
-        code = types.LSPErrorCodes.ContentModified
-        raise JsonRpcException("the document is not open, or has changed", code.value)
-    if isinstance(answer, str):
-        raise JsonRpcException(answer, types.LSPErrorCodes.RequestFailed.value)
-    return answer
-
-
-def _read(arguments: list[Any]) -> tuple[str, types.Position]:
-    try:
-        request = read_request(arguments, None)
-        return request.uri, request.position
-    except ProbeError as error:
-        text = str(error)
-    # Raised out here, since an error with another as its context is logged as a bug.
-    raise JsonRpcInvalidParams(text)
-
-
-def _draw(
-    session: Session, snapshot: Snapshot, uri: str, position: types.Position
-) -> dict[str, Any] | str:
-    """A string says why there is nothing to draw."""
-    span = snapshot.span(uri, types.Range(position, position))
-    report = session.analyst.report(snapshot)
-    if span is None or report is None:
-        return "there is no Python code here that can be analysed"
-    target = target_at(report, span.start)
+def _draw(session: Session, snapshot: Snapshot, report: Report, offset: int) -> Answer:
+    target = target_at(report, offset)
     graph = graph_of(report, target.sighting) if target else None
     if graph is None:
         return "no tensor is known here"

@@ -1,12 +1,16 @@
-"""Hover on a tensor."""
+"""Hover on a tensor, a model or an optimizer."""
 
 from __future__ import annotations
 
 from lsprotocol import types
 
+from torchleaf.check.report import Report
+from torchleaf.lsp.features.params import tables_for
 from torchleaf.lsp.session import Session
 from torchleaf.lsp.snapshot import Snapshot
 from torchleaf.views.hover import Explanation, explain_at
+from torchleaf.views.params.choosing import for_subject, subject_at
+from torchleaf.views.params.text import as_hover
 
 
 def register(session: Session) -> None:
@@ -21,6 +25,8 @@ async def hover(session: Session, params: types.HoverParams) -> types.Hover | No
         if span is None or not session.display.hover:
             return None
         report = session.analyst.report(snapshot)
+        if report and (verdict := _verdict(session, snapshot, report, span.start)):
+            return verdict
         explanation = explain_at(report, span.start) if report else None
         probed = session.probes.at(snapshot, report, span.start) if report else None
         tensor = explanation.span if explanation else probed[0] if probed else None
@@ -32,13 +38,30 @@ async def hover(session: Session, params: types.HoverParams) -> types.Hover | No
     return await session.ask(uri, work)
 
 
-def _content(session: Session, explanation: Explanation | None, probed: str) -> types.MarkupContent:
+def _verdict(
+    session: Session, snapshot: Snapshot, report: Report, offset: int
+) -> types.Hover | None:
+    """Only the name of a model or an optimizer is worth a survey."""
+    node = subject_at(report, offset)
+    table = for_subject(tables_for(session, snapshot, report), node) if node else None
+    if table is None:
+        return None
+    kind = _kind(session)
+    text = as_hover(table, report.source, kind == types.MarkupKind.Markdown)
+    where = snapshot.location(table.span.start, table.span.end).range
+    return types.Hover(types.MarkupContent(kind, text), where)
+
+
+def _kind(session: Session) -> types.MarkupKind:
     formats = session.capability("text_document.hover.content_format") or ()
     kind = types.MarkupKind.Markdown
+    return kind if kind in formats else types.MarkupKind.PlainText
+
+
+def _content(session: Session, explanation: Explanation | None, probed: str) -> types.MarkupContent:
+    kind = _kind(session)
     parts = [explanation.markdown] if explanation else []
-    if kind not in formats:
-        kind = types.MarkupKind.PlainText
-        if explanation is not None:
-            reasons, contexts = " ".join(explanation.reasons), "\n".join(explanation.context_lines)
-            parts = [explanation.verdict, reasons, contexts, explanation.details]
+    if explanation and kind == types.MarkupKind.PlainText:
+        reasons, contexts = " ".join(explanation.reasons), "\n".join(explanation.context_lines)
+        parts = [explanation.verdict, reasons, contexts, explanation.details]
     return types.MarkupContent(kind, "\n\n".join(filter(None, [*parts, probed])))

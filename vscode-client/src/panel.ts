@@ -1,29 +1,29 @@
-/** The side panel that draws the graph through one tensor, and keeps up with edits. */
+/** A side panel that shows the graph or the table of parameters, and keeps up with edits. */
 
 import * as vscode from "vscode";
 import { ExecuteCommandRequest, type Location } from "vscode-languageclient/node";
 import { Anchor } from "./anchor";
-import { graphPage } from "./graphPage";
 import { reason } from "./launch";
+import { page } from "./page";
 import type { Server } from "./server";
 
-const GRAPH = "torchleaf.graph";
 const PAUSE_MS = 250;
 
 /** The part of the server's answer that is shown. */
 interface Answer {
-  name: string;
-  svg: string;
+  name?: string;
+  svg?: string;
+  lines?: unknown;
   locations: Location[];
 }
 
-/** What `media/graph.js` sends. */
+/** What the page's script sends. */
 interface Message {
   ready?: boolean;
   node?: number;
 }
 
-export class GraphPanel implements vscode.Disposable {
+export class Panel implements vscode.Disposable {
   private panel: vscode.WebviewPanel | undefined;
   private anchor: Anchor | undefined;
   private column: vscode.ViewColumn | undefined;
@@ -37,11 +37,13 @@ export class GraphPanel implements vscode.Disposable {
   constructor(
     private readonly home: vscode.Uri,
     private readonly server: Server,
+    /** Names the server's command, and the page's files in `media/`. */
+    private readonly kind: "graph" | "params",
   ) {
     this.subscriptions = [
       vscode.workspace.onDidChangeTextDocument((event) => {
         this.anchor?.follow(event);
-        // The graph may pass through any other file or cell.
+        // What is shown may pass through any other file or cell.
         if (event.document.languageId === "python" && event.contentChanges.length) {
           this.refreshSoon();
         }
@@ -56,7 +58,7 @@ export class GraphPanel implements vscode.Disposable {
     ];
   }
 
-  /** Where there is no tensor this throws, and an open panel keeps the one that it has. */
+  /** Where there is nothing to show this throws, and an open panel keeps what it has. */
   async show(editor: vscode.TextEditor): Promise<void> {
     const anchor = new Anchor(editor.document, editor.selection.active);
     const answer = await this.ask(anchor);
@@ -76,8 +78,8 @@ export class GraphPanel implements vscode.Disposable {
   private open(): vscode.WebviewPanel {
     const media = vscode.Uri.joinPath(this.home, "media");
     const panel = vscode.window.createWebviewPanel(
-      GRAPH,
-      "Graph",
+      `torchleaf.${this.kind}`,
+      "torchleaf",
       { viewColumn: vscode.ViewColumn.Beside, preserveFocus: true },
       { enableScripts: true, enableForms: false, localResourceRoots: [media] },
     );
@@ -93,7 +95,7 @@ export class GraphPanel implements vscode.Disposable {
       clearTimeout(this.timer);
       this.panel = this.anchor = this.answer = undefined;
     });
-    panel.webview.html = graphPage(panel.webview, media);
+    panel.webview.html = page(panel.webview, media, this.kind);
     return panel;
   }
 
@@ -102,7 +104,7 @@ export class GraphPanel implements vscode.Disposable {
     const convert = client.code2ProtocolConverter;
     const question = { uri: convert.asUri(document.uri), position: convert.asPosition(position) };
     return client.sendRequest(ExecuteCommandRequest.type, {
-      command: GRAPH,
+      command: `torchleaf.${this.kind}`,
       arguments: [question],
     });
   }
@@ -122,7 +124,7 @@ export class GraphPanel implements vscode.Disposable {
     try {
       answer = anchor && (await this.ask(anchor));
     } catch (error) {
-      problem = `This is an earlier picture: ${reason(error)}`;
+      problem = `This is an earlier ${this.kind === "graph" ? "picture" : "table"}: ${reason(error)}`;
     }
     if (asked === this.asked) {
       this.draw(answer, problem);
@@ -133,8 +135,9 @@ export class GraphPanel implements vscode.Disposable {
     if (this.panel && answer) {
       this.answer = answer;
       this.problem = problem;
-      this.panel.title = `Graph: ${answer.name}`;
-      void this.panel.webview.postMessage({ name: answer.name, svg: answer.svg, problem });
+      this.panel.title = this.kind === "graph" ? `Graph: ${answer.name}` : "Parameters";
+      const { name, svg, lines } = answer;
+      void this.panel.webview.postMessage({ name, svg, lines, problem });
     }
   }
 

@@ -1,9 +1,9 @@
-/** The graph's page. It holds nothing of the user's: the picture comes later, as a message. */
+/** A panel's page. It holds nothing of the user's: what it shows comes later, as a message. */
 
 import { randomUUID } from "node:crypto";
 import * as vscode from "vscode";
 
-export function graphPage(webview: vscode.Webview, media: vscode.Uri): string {
+export function page(webview: vscode.Webview, media: vscode.Uri, kind: string): string {
   const nonce = randomUUID();
   const address = (name: string) => webview.asWebviewUri(vscode.Uri.joinPath(media, name));
   const policy = [
@@ -17,13 +17,13 @@ export function graphPage(webview: vscode.Webview, media: vscode.Uri): string {
 <head>
 <meta charset="utf-8">
 <meta http-equiv="Content-Security-Policy" content="${policy.join("; ")}">
-<link rel="stylesheet" href="${address("graph.css")}">
-<title>Graph</title>
+<link rel="stylesheet" href="${address(`${kind}.css`)}">
+<title>torchleaf</title>
 </head>
 <body>
 <p id="problem" role="status" hidden></p>
 <main id="picture"></main>
-<script nonce="${nonce}" src="${address("graph.js")}"></script>
+<script nonce="${nonce}" src="${address(`${kind}.js`)}"></script>
 </body>
 </html>`;
 }

@@ -1,11 +1,10 @@
--- Shows the graph through a tensor as a tree, in a split from which <CR> goes to the code.
+-- Shows the graph or the table of parameters in a split from which <CR> goes to the code.
 
 local windows = require("torchleaf.windows")
 
 local M = {}
 
-local FILETYPE = "torchleaf-graph"
-local NAMESPACE = vim.api.nvim_create_namespace(FILETYPE)
+local NAMESPACE = vim.api.nvim_create_namespace("torchleaf-listing")
 local GROUPS = {
   strong = { "TorchleafStrong", { bold = true } },
   good = { "TorchleafGood", { link = "DiagnosticOk" } },
@@ -37,11 +36,11 @@ local function fill(buffer, lines)
   vim.bo[buffer].modifiable = false
 end
 
---- Takes the place of the graph that this tab already shows, if there is one.
-local function open(buffer, height)
+--- Takes the place of the one of its kind that this tab already shows, if there is one.
+local function open(buffer, height, filetype)
   height = math.min(height, math.floor(vim.o.lines * 0.6))
   for _, window in ipairs(vim.api.nvim_tabpage_list_wins(0)) do
-    if vim.bo[vim.api.nvim_win_get_buf(window)].filetype == FILETYPE then
+    if vim.bo[vim.api.nvim_win_get_buf(window)].filetype == filetype then
       vim.api.nvim_win_set_buf(window, buffer)
       vim.api.nvim_win_set_height(window, height)
       return vim.api.nvim_set_current_win(window)
@@ -50,18 +49,19 @@ local function open(buffer, height)
   vim.api.nvim_open_win(buffer, true, { split = "below", height = height })
 end
 
-local function present(answer, encoding, origin)
+local function present(answer, encoding, origin, kind)
+  local filetype = "torchleaf-" .. kind
   local buffer = vim.api.nvim_create_buf(false, true)
   fill(buffer, answer.lines)
-  open(buffer, #answer.lines + 1)
+  open(buffer, #answer.lines + 1, filetype)
   local window = vim.wo[0][0]
   window.number, window.relativenumber = false, false
   window.wrap, window.linebreak, window.breakindent = true, true, true
-  window.statusline = " Graph   <CR> goes to the code   q closes"
+  window.statusline = (" torchleaf %s   <CR> goes to the code   q closes"):format(kind)
   vim.bo[buffer].bufhidden = "wipe"
-  vim.bo[buffer].filetype = FILETYPE
+  vim.bo[buffer].filetype = filetype
 
-  vim.keymap.set("n", "q", "<Cmd>quit<CR>", { buffer = buffer, desc = "Close the graph" })
+  vim.keymap.set("n", "q", "<Cmd>quit<CR>", { buffer = buffer, desc = "Close the window" })
   vim.keymap.set("n", "<CR>", function()
     local node = answer.lines[vim.fn.line(".")].node
     if type(node) ~= "number" then
@@ -73,7 +73,7 @@ local function present(answer, encoding, origin)
       origin = vim.api.nvim_get_current_win()
     end
     vim.lsp.util.show_document(answer.locations[node + 1], encoding, { focus = true })
-  end, { buffer = buffer, desc = "Go to this node's code" })
+  end, { buffer = buffer, desc = "Go to this line's code" })
 end
 
 ---@param command lsp.Command
@@ -85,7 +85,7 @@ function M.show(command, context)
     if problem then
       return windows.complain(problem.message)
     end
-    present(answer, client.offset_encoding, origin)
+    present(answer, client.offset_encoding, origin, command.command:match("%w+$"))
   end, context.bufnr)
 end
 

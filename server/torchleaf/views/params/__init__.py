@@ -1,0 +1,1 @@
+"""The table of `params`: what will learn, and for what will not, why."""
