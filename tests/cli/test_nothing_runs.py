@@ -1,4 +1,4 @@
-"""`check`, `explain` and `graph` only read, whatever the project holds."""
+"""`check`, `explain`, `graph` and `params` only read, whatever the project holds."""
 
 import json
 import os
@@ -38,9 +38,11 @@ def test_nothing_of_the_project_is_executed(tmp_path):
 
     explained = in_a_process("explain", "main.py", cwd=root, env=environment)
     drawn = in_a_process("graph", "main.py:4", cwd=root, env=environment)
+    listed = in_a_process("params", "main.py", cwd=root, env=environment)
     checked = in_a_process("check", "--jobs=2", "--fix", cwd=root, env=environment)
 
     assert "`t` is a" in explained.out, "jedi was not asked"
     assert "leaf lost" in drawn.out
+    assert "no model" in listed.err
     assert "Fixed 1 finding in 1 file." in checked.err
     assert list(marks.iterdir()) == []

@@ -25,14 +25,15 @@ solver.step()
 
 
 def test_json(cli, project):
-    project({"nets.py": NETS, "a.py": f"import torch\nfrom nets import first, second\n{LOOP}"})
+    start = "import torch, nets\nfirst, second = nets.Block(), nets.Block()\n"
+    project({"nets.py": NETS, "a.py": start + LOOP})
     result = cli("params", "a.py", "--output-format=json")
     assert (result.status, result.err) == (0, "")
     models = {model["name"]: model for model in result.json}
     assert models.keys() == {"first", "second", "tensors"}
     [row] = models["first"]["parameters"]
     facts = [row[key] for key in ("name", "requires_grad", "gets_gradient", "optimizers")]
-    assert facts == ["0.fc.weight", True, False, []]
+    assert facts == ["fc.weight", True, False, []]
     message = "`.detach` cuts the graph"
     assert row["cause"] == {
         "path": "a.py",

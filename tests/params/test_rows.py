@@ -157,12 +157,7 @@ STACK = """
         (
             "12",
             "name.startswith('11.')",
-            {
-                "11.ln_1": "frozen",
-                "11.ln_2": "frozen",
-                "0-10.ln_1": "learns",
-                "0-10.ln_2": "learns",
-            },
+            {"11": "frozen", "0-10": "learns"},
         ),
     ],
 )
@@ -182,7 +177,8 @@ def test_a_file_that_only_defines_models_gives_the_outermost():
         class Outer(nn.Module):
             def __init__(self, backbone):
                 super().__init__()
-                self.backbone, self.inner, self.idle, self.late = backbone, Inner(), Inner(), Inner()
+                self.backbone = backbone
+                self.inner, self.idle, self.late = Inner(), Inner(), Inner()
             def forward(self, x):
                 return self.inner(self.backbone(x))
             def decode(self, x):
