@@ -41,7 +41,7 @@ def _step(call: Call) -> Value | None:
         name = last_name(m.node.args[0])  # A known scaler hands the call on.
     if isinstance(owner, Unknown) and (names.OPTIMIZER.search(name) or owner is not call.args[0]):
         event = OptimizerStepped(m.here, owner, [], None, m.last_backward, m.path)
-        event.closure = given[0] if given else call.keywords.get("closure")
-        event.closure = m.unknown() if call.more_args or call.more_keywords else event.closure
+        if given or call.keywords or call.more_args or call.more_keywords:
+            event.closure = m.unknown()  # Or gradients, or a loss.
         m.record(event)
     return None

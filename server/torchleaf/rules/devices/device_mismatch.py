@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import ast
 import re
 from collections.abc import Iterator
 from dataclasses import replace
@@ -9,8 +10,8 @@ from torchleaf.analysis.core.events import DevicesMixed, LayerRebuilt, LayersHel
 from torchleaf.analysis.core.facts import as_tensor
 from torchleaf.analysis.core.places import Place
 from torchleaf.analysis.core.snapshots import Hit
-from torchleaf.analysis.core.tensors import CPU, FACTS, Facts, Presumed, Tensor
-from torchleaf.analysis.core.values import Instance, Value
+from torchleaf.analysis.core.tensors import CPU, FACTS, Device, Facts, Presumed, Tensor
+from torchleaf.analysis.core.values import INSTANCE, Instance, Value
 from torchleaf.analysis.frameworks.lightning import is_early_device
 from torchleaf.analysis.presume.callers import is_loss
 from torchleaf.analysis.presume.names import ABOUT_DEVICES
@@ -86,7 +87,17 @@ def _is_clash(pair: Operands | None) -> bool:
     """A symbolic device counts only where the program itself put a tensor on it."""
     if pair is None or {facts.device and facts.device.kind for facts in pair} == {"cuda", "mps"}:
         return False  # No machine has both.
+    if _is_borrowed(pair.second.device):
+        return False
     return pair.second.placed is not None and bool(pair.first.placed or is_batch(pair.first))
+
+
+def _is_borrowed(device: Device | None) -> bool:
+    """`device=x.device` follows a tensor that is not known, and chooses nothing."""
+    owner = device.symbol.owner if device and device.symbol else None
+    if owner is None or owner.role in ("setting", "module") or INSTANCE in owner.slots:
+        return False
+    return bool(owner.shadow or owner.likely or {"shape", "dtype", "size"} & owner.derived.keys())
 
 
 def _typical_clash(event: DevicesMixed) -> Hit[Operands | None] | None:
@@ -102,7 +113,9 @@ def _needs_tests_to_differ(conditions: Path) -> bool:
     """`x.is_cuda` and `args.cuda` nearly always agree, though the analysis may not see why."""
     atoms = {part for atom in conditions for part in atom.parts or (atom,)}
     tests = [atom for atom in atoms if atom.gpu or ABOUT_DEVICES.search(atom.text)]
-    return len(tests) > 1 and any(atom.gpu for atom in tests)
+    # One setting may be two symbols, as a global and as an argument.
+    is_twice = len({atom.text for atom in tests}) < len(tests)
+    return len(tests) > 1 and (is_twice or any(atom.gpu for atom in tests))
 
 
 def _states_of(pair: Operands | None) -> list[Facts]:
@@ -145,6 +158,8 @@ def check(evidence: Evidence) -> Iterator[Mistake]:
         if _needs_tests_to_differ({**event.supposed, **hit.conditions}):
             continue
         stray, other = hit.value
+        if event.replica and any(f.tensor and f.tensor.parent for f in hit.value if f.parameter):
+            continue  # Whatever a module has registered is replicated, seen or not.
         explained = _explained(evidence) if explained is None else explained
         if stray.device != CPU and held_plainly(other):
             stray, other = other, stray
@@ -201,6 +216,8 @@ def _for_typical_caller(mistake: Mistake, made: Place) -> Iterator[Mistake]:
     # Another class may be there for data on the CPU, as a dataset's transform is.
     site = mistake.event.place.site
     words = effects_of(site.function).words if site.function else ()
+    if isinstance(site.function, ast.Lambda):
+        return  # It is handed to code that decides what it gets.
     if "self" not in site.arguments or is_loss(site.function) or any(map(_ON_GPU.search, words)):
         yield replace(mistake, unless=[*unless, NO_GPU])
 
