@@ -13,6 +13,7 @@ from torchleaf.analysis.core.snapshots import Hit
 from torchleaf.analysis.core.tensors import CPU, FACTS, Device, Facts, Presumed, Tensor
 from torchleaf.analysis.core.values import INSTANCE, Instance, Value
 from torchleaf.analysis.frameworks.lightning import is_early_device
+from torchleaf.analysis.presume import names
 from torchleaf.analysis.presume.callers import is_loss
 from torchleaf.analysis.presume.names import ABOUT_DEVICES
 from torchleaf.analysis.pytorch.placement import is_batch
@@ -80,6 +81,7 @@ unsafe. `device=x.device` is safe if the two tensors always go on to meet. On a 
 draws other values, so it is unsafe.
 """
 
+_CHOOSES = re.compile(r"(?i)self|param|trainer|accelerator|fabric|context|env")
 _ON_GPU = re.compile(r"(?i)cuda|gpu|device|model|backward")
 
 
@@ -95,9 +97,11 @@ def _is_clash(pair: Operands | None) -> bool:
 def _is_borrowed(device: Device | None) -> bool:
     """`device=x.device` follows a tensor that is not known, and chooses nothing."""
     owner = device.symbol.owner if device and device.symbol else None
-    if owner is None or owner.role in ("setting", "module") or INSTANCE in owner.slots:
+    if owner is None or owner.free or owner.dotted or INSTANCE in owner.slots:
         return False
-    return bool(owner.shadow or owner.likely or {"shape", "dtype", "size"} & owner.derived.keys())
+    name = owner.name.rpartition(".")[2]
+    is_chooser = names.SETTINGS.fullmatch(name) or names.MODEL.search(name) or _CHOOSES.search(name)
+    return device is not None and device.symbol is owner.derived.get("device") and not is_chooser
 
 
 def _typical_clash(event: DevicesMixed) -> Hit[Operands | None] | None:

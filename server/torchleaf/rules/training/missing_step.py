@@ -25,7 +25,7 @@ from torchleaf.rules.base.wording import (
     code,
 )
 from torchleaf.source.effects import effects_of
-from torchleaf.source.index import index_of
+from torchleaf.source.index import file_effects, index_of
 from torchleaf.source.syntax import last_name
 
 PAGE = """
@@ -78,7 +78,9 @@ def check(evidence: Evidence) -> Iterator[Mistake]:
     yield from lacks_brackets(evidence, "step")
     for backward in {event.place: event for event in evidence.of(Backward) if event.fills}.values():
         loop = backward.turns[0].loop if backward.turns else None
-        if (loop or backward.entered) and not reads_gradients(evidence, loop):
+        # A hook may be what reads the gradients, as in estimating curvature.
+        is_hooked = any("backward_hook" in word for word in file_effects(evidence.source).words)
+        if (loop or backward.entered) and not is_hooked and not reads_gradients(evidence, loop):
             for optimizer, place in _optimizers(evidence, backward, loop).items():
                 if _never_steps(evidence, optimizer, loop):
                     yield _mistake(backward, optimizer, place)
