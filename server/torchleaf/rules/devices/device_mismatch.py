@@ -96,12 +96,15 @@ def _is_clash(pair: Operands | None) -> bool:
 
 def _is_borrowed(device: Device | None) -> bool:
     """`device=x.device` follows a tensor that is not known, and chooses nothing."""
-    owner = device.symbol.owner if device and device.symbol else None
-    if owner is None or owner.free or owner.dotted or INSTANCE in owner.slots:
+    symbol = device.symbol if device else None
+    if symbol is None or symbol.member != "device" or symbol.role == "on a gpu":
         return False
+    owner = symbol.owner
+    if owner is None or owner.likely:
+        return True
     name = owner.name.rpartition(".")[2]
     is_chooser = names.SETTINGS.fullmatch(name) or names.MODEL.search(name) or _CHOOSES.search(name)
-    return device is not None and device.symbol is owner.derived.get("device") and not is_chooser
+    return not (is_chooser or owner.free or owner.dotted or INSTANCE in owner.slots)
 
 
 def _typical_clash(event: DevicesMixed) -> Hit[Operands | None] | None:
