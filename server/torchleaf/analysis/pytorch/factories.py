@@ -107,7 +107,9 @@ def manufacture(call: Call, result: Result, like: bool) -> Value:
     inputs = tuple(Input(facts) for facts in operands(m, data)) if data else ()
     step = factory_step(call, inputs, data)
     cut = lost_link(m, step)
-    device = call.given(None, "device") or NONE
+    device, out = call.given(None, "device") or NONE, call.keywords.get("out", NONE)
+    if out != NONE:
+        device = m.get(out, "device")
 
     if device != NONE:
         note_numbered(m, leaves(as_device(m, device)))

@@ -8,7 +8,7 @@ from dataclasses import replace
 from torchleaf.analysis.core.choices import Path, leaves
 from torchleaf.analysis.core.events import DevicesMixed, LayerRebuilt, LayersHeld, Operands
 from torchleaf.analysis.core.facts import as_tensor
-from torchleaf.analysis.core.places import Place
+from torchleaf.analysis.core.places import FunctionNode, Place
 from torchleaf.analysis.core.snapshots import Hit
 from torchleaf.analysis.core.tensors import CPU, FACTS, Device, Facts, Presumed, Tensor
 from torchleaf.analysis.core.values import INSTANCE, Instance, Value
@@ -28,6 +28,7 @@ from torchleaf.rules.base.rule import Evidence, Rule
 from torchleaf.rules.base.strays import ancestry, held_plainly
 from torchleaf.rules.base.wording import code, condition_note, device_name, named
 from torchleaf.source.effects import effects_of
+from torchleaf.source.syntax import last_name
 
 PAGE = """
 One operation gets tensors from two devices.
@@ -82,7 +83,6 @@ draws other values, so it is unsafe.
 """
 
 _CHOOSES = re.compile(r"(?i)self|param|trainer|accelerator|fabric|context|env")
-_ON_GPU = re.compile(r"(?i)cuda|gpu|device|model|backward")
 
 
 def _is_clash(pair: Operands | None) -> bool:
@@ -220,13 +220,18 @@ def _for_typical_caller(mistake: Mistake, made: Place) -> Iterator[Mistake]:
         yield mistake
         return
     yield replace(mistake, severity="hint")
-    # Another class may be there for data on the CPU, as a dataset's transform is.
-    site = mistake.event.place.site
-    words = effects_of(site.function).words if site.function else ()
-    if isinstance(site.function, ast.Lambda):
-        return  # It is handed to code that decides what it gets.
-    if "self" not in site.arguments or is_loss(site.function) or any(map(_ON_GPU.search, words)):
+    # Most other functions that make a tensor on the CPU are only ever given tensors there.
+    function = mistake.event.place.site.function
+    if function and (is_loss(function) or _follows_an_argument(function)):
         yield replace(mistake, unless=[*unless, NO_GPU])
+
+
+def _follows_an_argument(function: FunctionNode) -> bool:
+    """Whether it asks where an argument is, and so expects more than the CPU."""
+    given = {arg.arg for arg in function.args.args} - {"self"}
+    asked = (node for node in ast.walk(function) if isinstance(node, ast.Attribute))
+    owners = (last_name(node.value) for node in asked if node.attr == "device")
+    return any(name in given and not names.SETTINGS.fullmatch(name) for name in owners)
 
 
 def _is_in_module(place: Place) -> bool:
