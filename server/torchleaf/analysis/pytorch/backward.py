@@ -8,6 +8,7 @@ from typing import TypeAlias
 from torchleaf.analysis.core.calls import Call
 from torchleaf.analysis.core.choices import Tree, agreed, leaves, prune
 from torchleaf.analysis.core.dispatch import native
+from torchleaf.analysis.core.escape import note_leak
 from torchleaf.analysis.core.events import Backward, Stale
 from torchleaf.analysis.core.facts import common, facts_of, grad_of, is_tensor, set_grad
 from torchleaf.analysis.core.machine import Machine
@@ -254,6 +255,8 @@ def _grad(call: Call) -> Value:
         event.unused = [
             facts for tree in trees[: items.sure] if _is_unused(facts := common(tree), walk)
         ]
+    if creates is not False:
+        note_leak(m, list(event.through))  # The graph of the gradients is not modelled.
     walk.keep_to(_tensors(trees))
     walk.consume(retains)
     walk.tensors = dict.fromkeys(walk.tensors, False)

@@ -107,6 +107,8 @@ def _forward(call: Call) -> Value:
     layer = module.slots.get(LAYER) if isinstance(module, Instance) else None
     if not isinstance(module, Instance) or not isinstance(layer, Layer) or given.more_args:
         return foreign_forward(call)
+    if isinstance(given.given(0), Const):
+        return m.unknown()  # Such as a total that no pass of a loop has added to.
     members = {member.name: m.read(module, member.name) for member in layer.members}
     tensors = [value for value in members.values() if value != NONE]
     if not layer.complete:
