@@ -8,13 +8,13 @@ from dataclasses import replace
 
 from torchleaf.analysis import limits
 from torchleaf.analysis.core.calls import Call
-from torchleaf.analysis.core.choices import combine, either, size
-from torchleaf.analysis.core.dispatch import native
+from torchleaf.analysis.core.choices import combine, either, leaves, size
+from torchleaf.analysis.core.dispatch import native, package_call
 from torchleaf.analysis.core.facts import may_be_tensor
 from torchleaf.analysis.core.joins import kind_of, one_of
 from torchleaf.analysis.core.machine import Machine
 from torchleaf.analysis.core.samples import first_sample
-from torchleaf.analysis.core.values import Const, Items, Stream, Tuple, Unknown, Value, pair
+from torchleaf.analysis.core.values import Const, Items, List, Stream, Tuple, Unknown, Value, pair
 from torchleaf.analysis.python.arithmetic import binary
 from torchleaf.analysis.python.assignments import another
 from torchleaf.analysis.python.generators import generated
@@ -172,6 +172,15 @@ def _next(call: Call) -> Value:
     stream = m.iterate(call.arg(0))
     item = stream.item(0 if is_fresh and stream.sure else None)
     return one_of(m, [item, *call.args[1:2]]) if len(call.args) > 1 else item
+
+
+@native("numpy.random.choice", "numpy.random.permutation")
+def _picked_by_numpy(call: Call) -> Value:
+    """An array can hold any objects, such as the clients of federated learning."""
+    given = call.arg(0, "a")
+    parts = given.items.values if isinstance(given, List | Tuple) else leaves(given)
+    is_data = isinstance(given, Stream) or all(map(kind_of, parts))
+    return (is_data and package_call["numpy"](call)) or call.m.unknown()
 
 
 @native("random.choice")

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from torchleaf.analysis.core.calls import Call
-from torchleaf.analysis.core.choices import Tree, any_of, combine
+from torchleaf.analysis.core.choices import Tree, any_of, combine, leaves
 from torchleaf.analysis.core.escape import BUFFER, TRAINING
 from torchleaf.analysis.core.facts import common, facts_of
+from torchleaf.analysis.core.joins import kind_of
 from torchleaf.analysis.core.machine import Machine
 from torchleaf.analysis.core.tensors import FACTS, WRITTEN, Device, Facts, Mark, Modes, Step, Tensor
 from torchleaf.analysis.core.values import (
@@ -107,7 +108,7 @@ def _forward(call: Call) -> Value:
     layer = module.slots.get(LAYER) if isinstance(module, Instance) else None
     if not isinstance(module, Instance) or not isinstance(layer, Layer) or given.more_args:
         return foreign_forward(call)
-    if isinstance(given.given(0), Const):
+    if given.args and all(map(kind_of, leaves(given.args[0]))):
         return m.unknown()  # Such as a total that no pass of a loop has added to.
     members = {member.name: m.read(module, member.name) for member in layer.members}
     tensors = [value for value in members.values() if value != NONE]
