@@ -9,9 +9,9 @@ from torchleaf.analysis.pytorch.parallel import DATA_PARALLEL, DISTRIBUTED
 from torchleaf.analysis.pytorch.registry import lineage
 
 
-def model_of(tensor: Tensor) -> Instance | None:
+def model_of(member: Tensor | Instance) -> Instance | None:
     """The outermost module that holds it, without the wrappers that spread one over devices."""
-    holders = lineage(tensor)
+    holders = lineage(member)
     while holders and holders[-1].cls.name in (DATA_PARALLEL, DISTRIBUTED):
         holders.pop()
     return holders[-1] if holders else None
@@ -29,7 +29,7 @@ def path_to(member: Tensor | Instance, root: Instance | None) -> str:
 
 def full_name(member: Tensor | Instance) -> str:
     """Such as `net.head.weight`, or the variable of a tensor that no module holds."""
-    root = model_of(member) if isinstance(member, Tensor) else lineage(member)[-1]
+    root = model_of(member)
     if root is None or root is member:
         return member.name
     return f"{root.name or root.cls.name.rpartition('.')[2]}.{path_to(member, root)}"
