@@ -6,6 +6,8 @@ import pytest
 
 from tests import oracle
 from tests.support import program, report
+from torchleaf.analysis import limits
+from torchleaf.cli.single import observed
 from torchleaf.views.params.choosing import for_file, tables_of
 from torchleaf.views.params.folding import folded
 
@@ -191,6 +193,33 @@ def test_a_file_that_only_defines_models_gives_the_outermost():
         "late.w": ("not known", None),
         "backbone.*": ("not known", None),
     }
+
+
+@pytest.mark.parametrize(
+    "result", ["{'y': [self.a(x)]}", "(None, self.a(x))", "CausalLMOutput(logits=self.a(x))"]
+)
+def test_the_presumed_loss_uses_all_that_forward_returns(result):
+    start = "from transformers.modeling_outputs import CausalLMOutput\n"
+    found = verdicts(start + NET.format("", result))
+    assert (found["a.weight"], found["b.weight"][0]) == ("can learn", "never used")
+
+
+def test_a_returned_distribution_keeps_its_graph():
+    body = NET.format("", "torch.distributions.Normal(self.a(x), 1)")
+    assert verdicts(body)["a.weight"] in ("can learn", "not known")
+
+
+def test_a_model_that_another_file_sets_up_is_not_known(tmp_path):
+    (tmp_path / "nets.py").write_text(program(PLAIN + "net.requires_grad_(False)"))
+    (tmp_path / "a.py").write_text(program("from nets import net\n" + LOOP))
+    with observed(str(tmp_path / "a.py"), None) as found:
+        [table] = for_file(tables_of(found))
+    assert [(row.name, row.status) for row in table.rows] == [("*", "not known")]
+
+
+def test_a_survey_that_takes_too_long_starts_again_with_the_usual_limits(monkeypatch):
+    monkeypatch.setattr(limits, "SURVEY_WORK", 10)
+    assert verdicts(PLAIN + LOOP) == {"a.weight": "learns", "b.weight": "learns"}
 
 
 def test_of_models_built_in_place_of_one_another_the_first_is_trained():

@@ -88,8 +88,14 @@ DOUBLES_PER_STEP = 16
 
 # The survey behind `params`. It runs only on request, so it can afford more.
 
-SURVEY_STEPS = 150_000
-"""For each entry, and twice that for its detours: a deep model, run on several passes."""
+SURVEY_STEPS = 80_000
+"""For the top level, and as many for its detours: a deep model, run on several passes."""
+SURVEY_UNIT_STEPS = 25_000
+"""The same for any other entry, and for the one pass through a model that nothing trains."""
+SURVEY_WORK = 200_000
+"""Steps and alternatives: some seconds. Past it, the survey starts again with the usual limits."""
+MOST_SURVEYED = 100
+"""Modules of one entry that no other holds yet. Each is listed anew at every backward pass."""
 SURVEY_ALTERNATIVES = 12
 """A loss may differ by wrapper, precision and kernel, and must still keep its graph."""
 LONGEST_STACK = 32

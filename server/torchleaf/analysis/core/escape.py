@@ -160,7 +160,7 @@ class _Escape:
         call = why.place.node if why else None
         name = last_name(call.func) if isinstance(call, ast.Call) else ""
         self.may_adopt = bool(reach) and (_ADOPTS.search(name) if name else _may_register(m))
-        is_telling = (name and m.presumes) or (why and m.is_survey)
+        is_telling = (name and m.presumes) or m.is_survey
         self.may_freeze = not is_telling or FREEZES.search(name) is not None
 
     def finish(self) -> None:

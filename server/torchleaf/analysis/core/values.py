@@ -385,6 +385,8 @@ class Instance(Obj):
     # What has happened to a module on any path so far.
     builder: Value | None = None
     """The module whose method made it."""
+    made: tuple[Instance, ...] = ()
+    """The inverse of `builder`. Only a survey keeps it."""
     parent: tuple[Instance, str | None] | None = None
     """The module that first registered it, and its name there. None in a list."""
     is_synced = False

@@ -51,6 +51,7 @@ from torchleaf.analysis.pytorch.scaling import harmless
 
 PRETRAINED, _TRAINER = "transformers.PreTrainedModel", "transformers.Trainer"
 _MODEL = re.compile(r"(?!TF|Flax|DataCollator|\w*Output)[A-Z]\w*(Model|For[A-Z]\w+)|AutoModel\w*")
+_OUTPUT = re.compile(r"[A-Z]\w*Output(With\w+)?")
 _NEEDS_LABELS = re.compile(
     r"(For(Sequence|Token|Image)Classification|For(Causal|Masked|Seq2Seq)LM|LMHeadModel)$"
 )
@@ -90,6 +91,10 @@ def _call(call: Call) -> Value | None:
         return _load(call, owner)
     if not m.presumes:
         return None
+    if m.is_survey and _OUTPUT.fullmatch(method) and not call.args and not call.more_keywords:
+        output = Instance(m.birth, Class(0, call.name), m.here)
+        output.slots.update(call.keywords.items())
+        return output
     if method.endswith("TrainingArguments"):
         settings = m.unknown("plain")
         is_usual = all(call.given(None, name) in (None, Const(False)) for name in _LEAVES_MODEL)

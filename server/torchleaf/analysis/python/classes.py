@@ -179,6 +179,8 @@ def construct(cls: Class, call: Call) -> Value:
         m.cover("called", cls.node)
     instance = Instance(m.birth, cls, m.here)
     instance.builder = m.frame.building()
+    if instance.is_module:
+        m.note_made(instance)
     if cls.partly_known:
         instance.slots[OPEN] = TRUE
     if (initialise := find(m, cls.lineage, "__init__")) is not None:

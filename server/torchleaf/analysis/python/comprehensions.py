@@ -21,7 +21,6 @@ from torchleaf.analysis.python.dicts import dict_of
 from torchleaf.analysis.python.generators import generated
 from torchleaf.analysis.python.loops import loop
 from torchleaf.analysis.python.passes import only_computes
-from torchleaf.analysis.python.sequences import stream_of
 from torchleaf.analysis.python.stacks import as_stack
 from torchleaf.analysis.python.truth import truth
 from torchleaf.source.effects import variables_in
@@ -72,11 +71,6 @@ def _items(m: Machine, node: Comprehension, scope: Scope) -> Items:
         iterable = m.eval(clause.iter)
         m.node = clause.iter
         stream = as_stack(m, node, m.iterate(iterable)) if m.is_survey else m.iterate(iterable)
-        if m.is_survey and not stream.exact and stream.is_listed and m.budget > 0:
-            # The items that are surely there keep their places.
-            known, rest = stream.holds[: stream.sure], stream.holds[stream.sure :]
-            loop(m, stream_of(m, Items.of(known)), lambda item: filtered(clause, item, depth))
-            stream = stream_of(m, Items.some(rest))
         if not stream.exact or stream.sure < stream.samples or m.budget <= 0:
             add(Items.some(()))
         if (stream.endless and not stream.exact) or m.budget <= 0:

@@ -178,8 +178,7 @@ def _call_unseen(callee: Unknown, call: Call) -> Value:
     if owner is not None and INSTANCE not in owner.slots:
         _forget_members(m, owner)
     elif owner is not None and (held := owner.slots[INSTANCE].slots.get(CHILDREN)):
-        # A method that was attached from outside may add layers.
-        escape(m, [held], why=getattr(result, "why", None) if m.is_survey else None)
+        escape(m, [held])  # A method that was attached from outside may add layers.
     assert isinstance(result, Unknown)
     return of_type(m, result, callee.derived.get(RETURNS, ()))
 

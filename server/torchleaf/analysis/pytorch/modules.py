@@ -235,8 +235,12 @@ def _listing(call: Call, entries: list[Entry], other: Value | None) -> Value:
             entry.value.is_optional = not entry.sure
         entries = sorted(entries, key=lambda entry: entry.name is None)
         known = [item(entry.name, entry.value) for entry in entries]
-        rest = Items.some([item(None, other)]) if other else Items.of(())
-        return Tuple(Items.of(known).then(rest))
+        rest = [item(None, other)] if other else []
+        if isinstance(other, Tensor):
+            other.is_optional = True
+        return Tuple(
+            Items.of(known).then(Items.some(rest) if type(other) is Unknown else Items.of(rest))
+        )
     sure = next((n for n, entry in enumerate(entries) if not entry.sure), len(entries))
     values = [item(entry.name, entry.value) for entry in entries]
     if other is not None:

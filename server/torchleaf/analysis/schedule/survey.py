@@ -8,21 +8,37 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
+from math import prod
+from typing import Any
 
 from torchleaf.analysis import limits
-from torchleaf.analysis.core.choices import Choice, Path, assume, leaves, prune, routes
+from torchleaf.analysis.core.choices import Atom, Choice, Path, assume, leaves, prune, routes, size
 from torchleaf.analysis.core.entries import Entry
 from torchleaf.analysis.core.escape import escape, holder
 from torchleaf.analysis.core.events import Backward, FlagSet
 from torchleaf.analysis.core.machine import E, Machine
 from torchleaf.analysis.core.places import Node, Place
 from torchleaf.analysis.core.stack import with_deep_stack
+from torchleaf.analysis.core.state import Side
 from torchleaf.analysis.core.tensors import Facts, Presumed, Tensor
 from torchleaf.analysis.core.updates import UnseenCall
-from torchleaf.analysis.core.values import INSTANCE, MODULE, NONE, Class, Instance, Value
+from torchleaf.analysis.core.values import (
+    INSTANCE,
+    MODULE,
+    NONE,
+    OPEN,
+    Class,
+    Dict,
+    Instance,
+    Items,
+    List,
+    Tuple,
+    Value,
+)
 from torchleaf.analysis.frameworks.lightning import fit
 from torchleaf.analysis.frameworks.prebuilt import weights_of
 from torchleaf.analysis.pytorch.backward import presumed_backward
@@ -52,12 +68,18 @@ class Model:
     """As its entry left it."""
 
 
+class _TooLong(BaseException):
+    """No handler of the analysis may catch it."""
+
+
 class Survey(Machine):
     is_survey = True
-    most_alternatives = limits.SURVEY_ALTERNATIVES
 
-    def __init__(self, source: Source, resolver: Resolver) -> None:
+    def __init__(self, source: Source, resolver: Resolver, is_lean: bool) -> None:
         super().__init__(source, resolver)
+        self.is_lean = is_lean
+        self.most_alternatives = limits.MOST_ALTERNATIVES if is_lean else limits.SURVEY_ALTERNATIVES
+        self.work = 0
         self.entries: list[Entry] = []
         self.made_on: dict[Value, Path] = {}
         self.tracked: list[Model] = []
@@ -68,6 +90,23 @@ class Survey(Machine):
         self.unseen_flags: set[bool | None] = set()
         """What `requires_grad` has been set to, on parts of a model that are not known."""
         self.observer = self._mention
+
+    def _count(self, work: int) -> None:
+        self.work += work
+        if self.work > limits.SURVEY_WORK and not self.is_lean:
+            raise _TooLong
+
+    def eval(self, node: ast.expr) -> Value:
+        self._count(1)
+        return super().eval(node)
+
+    def lift(self, function: Callable[..., Any], *trees: Any) -> Any:
+        self._count(prod(map(size, trees)))
+        return super().lift(function, *trees)
+
+    def merge(self, atom: Atom, yes: Side, no: Side) -> None:
+        self._count(len(yes.writes) + len(no.writes))
+        super().merge(atom, yes, no)
 
     def _mention(self, node: Node, value: Value) -> None:
         for option in leaves(value) if self.reached else ():
@@ -95,19 +134,28 @@ class Survey(Machine):
             self.made_on[member] = self.path
             member.sampled += self.sampling
             if isinstance(member, Instance) and member.is_module and member.builder is None:
-                self.tracked.append(Model(member, self.here, self.entry))
+                self._track(member)
+            elif isinstance(member, Instance) and isinstance(member.builder, Instance):
+                member.builder.made += (member,)
+
+    def _track(self, module: Instance) -> None:
+        if sum(one.entry is self.entry for one in self.models()) < limits.MOST_SURVEYED:
+            self.tracked.append(Model(module, self.here, self.entry))
 
     def models(self) -> list[Model]:
         """The outermost modules. A wrapper that spreads one over devices does not count."""
-        return [
+        self.tracked = [
             model
             for model in self.tracked
             if model.module.cls.name not in _WRAPPERS
             and all(outer.cls.name in _WRAPPERS for outer in lineage(model.module)[1:])
         ]
+        return list(self.tracked)
 
     def census(self, model: Model) -> Census:
-        return census(self, model.module, self.made_on, self.unseen_flags)
+        found = census(self, model.module, self.made_on, self.unseen_flags)
+        self._count(len(found.members) + len(found.modules))
+        return found
 
     def sees_all_of(self, module: Instance, as_layers: bool = False) -> bool:
         members = census(self, module, self.made_on, self.unseen_flags).members
@@ -130,7 +178,8 @@ class Survey(Machine):
             for model in self.models():
                 is_absent = are_exclusive(self.made_on[model.module], self.path)
                 if model.entry in (self.entry, self.entry.parent) and not is_absent:
-                    model.passes.append((event, self.census(model)))
+                    model.passes.append((event, found := self.census(model)))
+                    self.budget -= len(found.members)
         return event
 
 
@@ -144,17 +193,20 @@ def _is_unseen(facts: Facts) -> bool:
 
 
 def survey(source: Source, resolver: Resolver) -> Survey:
-    m = Survey(source, resolver)
-    with_deep_stack(_Schedule(m).run)
+    try:
+        with_deep_stack(_Schedule(m := Survey(source, resolver, is_lean=False)).run)
+    except _TooLong:
+        with_deep_stack(_Schedule(m := Survey(source, resolver, is_lean=True)).run)
     return m
 
 
 class _Schedule(Schedule):
     m: Survey
-    top_level_steps = limits.SURVEY_STEPS, 2 * limits.SURVEY_STEPS
 
     def __init__(self, m: Survey) -> None:
         super().__init__(m, (), for_hover=False)
+        if not m.is_lean:
+            self.top_level_steps = limits.SURVEY_STEPS, limits.SURVEY_STEPS
 
     def run(self) -> None:
         m = self.m
@@ -176,7 +228,8 @@ class _Schedule(Schedule):
         with super().entry(kind, unit):
             if kind is not None:
                 m.entries.append(m.entry)
-                m.budget, m.entry.detour = self.top_level_steps
+                if not m.is_lean:
+                    m.budget = m.entry.detour = limits.SURVEY_UNIT_STEPS
             yield
             if kind is not None:
                 self.finish()
@@ -195,14 +248,31 @@ class _Schedule(Schedule):
         with m.aside():
             m.path = m.made_on[module]
             entered, m.entered, m.node = m.entered, m.tick(), model.made.node
-            m.budget, m.entry.detour = self.top_level_steps
+            steps = limits.TRAINING_STEPS if m.is_lean else limits.SURVEY_UNIT_STEPS
+            m.budget = m.entry.detour = steps
             m.switch(lambda modes: modes._replace(recording=True, inference=False, presumed=None))
             if not fit(m, module):
                 m.apply(m.get(module, "train"))
                 result = self.call(m.get(module, "forward"))
                 if not m.dead:
-                    model.presumed.append((presumed_backward(m, result), before))
-                    escape(m, [one for one in leaves(result) if isinstance(one, Instance)])
+                    model.presumed.append((presumed_backward(m, _outputs(m, result)), before))
             m.entered = entered
         for other, count in others:
             del other.passes[count:]
+
+
+def _outputs(m: Machine, result: Value, depth: int = 0) -> Value:
+    """With tuples in place of dicts and objects, which backward does not look into."""
+    inner = partial(_outputs, m, depth=depth + 1)
+    if type(result) is Choice:
+        found: Value = m.split(result, partial(_outputs, m, depth=depth))
+        return found
+    if not isinstance(result, List | Tuple | Dict | Instance):
+        return result
+    is_open = depth >= limits.DEEPEST_CONTAINER or OPEN in getattr(result, "slots", ())
+    if is_open or (isinstance(result, Instance) and not result.attributes()):
+        escape(m, [result])
+        return m.unknown()
+    if isinstance(result, List | Tuple):
+        return Tuple(result.items.each(inner))
+    return Tuple(Items.of(map(inner, result.slots.values())))

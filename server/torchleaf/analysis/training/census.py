@@ -35,7 +35,7 @@ class Census(NamedTuple):
 def census(
     m: Machine, root: Instance, made_on: Mapping[Value, Path], unseen_flags: set[bool | None]
 ) -> Census:
-    """`unseen_flags` have been given to parameters that may lie in a pretrained model."""
+    """`unseen_flags` have been given to tensors that are not known, and may be its own."""
     budget, found = m.budget, contents(m, root)
     modules: dict[Instance, str] = {}
     for entry in found.modules:
@@ -48,39 +48,37 @@ def census(
         ways = [way for way, value in routes(m.read(owner, key)) if value is tensor]
         given = {**made_on.get(tensor, {}), **(ways[0] if len(ways) == 1 else {})}
         facts = common(prune(tensor.slots[FACTS], {**m.path, **given}))
-        if tensor is weights_of(owner) and unseen_flags - {facts.requires_grad}:
-            facts = facts._replace(requires_grad=None) if is_opened(owner) else facts
+        is_exposed = is_opened(owner) if tensor is weights_of(owner) else tensor.escaped
+        if is_exposed and unseen_flags - {facts.requires_grad}:
+            facts = facts._replace(requires_grad=None)
         members.append(Member(modules[owner] + (key or "*"), owner, tensor, facts, given))
-    strays = {one.builder for one in made_on if isinstance(one, Instance) and _is_stray(one)}
     for module, start in modules.items():
-        names = _unseen_parts(module, module in strays)
+        names = _unseen_parts(module)
         members += [Member(start + name, module) for name in dict.fromkeys(names)]
     m.budget = budget
     return Census(members, modules)
 
 
-def _is_stray(layer: Instance) -> bool:
-    """Whether it may have been registered under a name that is not known."""
-    return layer.adopted and layer.parent is None
-
-
-def _unseen_parts(module: Instance, has_strays: bool) -> Iterator[str]:
+def _unseen_parts(module: Instance) -> Iterator[str]:
     called = {name for cls in module.cls.lineage if cls.node for name in effects_of(cls.node).calls}
+    layer = module.slots.get(LAYER)
+    absent = {one.name for one in getattr(layer, "members", ()) if one.present is False}
     for name, stored in module.attributes():
         for value in leaves(stored):
             if isinstance(value, Unknown) and not value.kind and not value.dotted:
                 if PARAMETER + name in module.slots:
-                    yield name
+                    yield from [] if name in absent else [name]
                 elif value.role == "module" or name in called:
                     yield f"{name}.*"
             elif isinstance(value, Tensor) and common(value.slots[FACTS]).parameter is None:
                 yield from [name] if value.parent else []
     if weights_of(module) is not None:
         return
-    is_open = module.cls.partly_known or not getattr(module.slots.get(LAYER), "complete", True)
+    is_open = module.cls.partly_known or not getattr(layer, "complete", True)
     for held in leaves(module.slots.get(CHILDREN)):
         if isinstance(held, List | Dict):
             values = held.items.values if isinstance(held, List) else held.slots.values()
             is_open |= any(type(one) is Unknown for value in values for one in leaves(value))
-    if is_open or has_strays:
+    # A layer that it has made may be registered under a name that is not known.
+    if is_open or any(layer.adopted and layer.parent is None for layer in module.made):
         yield "*"

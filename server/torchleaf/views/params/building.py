@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Iterator
 from functools import cached_property
 
@@ -48,7 +49,8 @@ class Tables:
             if part is None or part in lineage(key if isinstance(key, Tensor) else key[0])
         ]
         module = part or model.module
-        name = module.name or module.cls.name.rpartition(".")[2] or "model"
+        name = self._variable(model) if part is None else ""
+        name = name or module.name or module.cls.name.rpartition(".")[2] or "model"
         node, is_built = model.module.cls.node, model.entry.kind != "typical"
         span = self._span(module.place if part or not module.copied else model.made)
         if node and not is_built:
@@ -97,6 +99,17 @@ class Tables:
                 found.setdefault(symbol.name, Table(symbol.name, span, (row,)))
         return list(found.values())
 
+    def _variable(self, model: Model) -> str:
+        """Its first name may be one of its own constructor's, as in `for m in self.modules()`."""
+        made = self._span(model.made).position.line
+        targets = (
+            node
+            for node, objects in self.survey.mentions.items()
+            if model.module in objects and isinstance(getattr(node, "ctx", None), ast.Store)
+        )
+        found = (self.source.span(node) for node in targets)
+        return next((span.text for span in found if span.position.line == made), "")
+
     def _span(self, place: Place) -> Span:
         return (place.seen_from(self.source) or place).span
 
@@ -113,13 +126,20 @@ class Tables:
 
     def _judged(self, model: Model) -> Iterator[tuple[Tensor | tuple[Instance, str], Row]]:
         if model.last is None:
+            # Of another file's top level, only the statements that bind a name are run.
+            yield (model.module, "*"), Row("*", "not known", note="another file sets it up")
             return
         passes, is_trained = self._passes(model)
         seen: dict[Tensor | None, list[tuple[Backward | None, Facts]]] = {}
-        for backward, census in passes:
-            for member in census.members:
-                seen.setdefault(member.tensor, []).append((backward, member.facts))
         last = passes[-1][1]
+        for backward, census in passes:
+            # One that is no longer listed may have been lost to code that is not followed.
+            now = dict.fromkeys(seen, Facts()) | {one.tensor: one.facts for one in census.members}
+            for tensor, facts in now.items():
+                seen.setdefault(tensor, []).append((backward, facts))
+        for backward, census in passes:
+            if backward and any(one.tensor in backward.through for one in census.members):
+                last = census  # What becomes of a model after its training does not count.
         for member in last.members:
             name, owner, tensor, _, given = member
             if tensor is None:

@@ -35,10 +35,26 @@ def for_file(tables: Tables) -> list[Table]:
     shown = [
         model
         for model in models
-        if model.module not in tables.survey.passed_over
+        if model.module not in tables.survey.passed_over and _is_model(tables, model)
         if model.entry.kind != "typical" or model.module.cls.node not in built | bases
     ]
     return _of_models(tables, shown) + tables.of_unseen() + tables.of_loose()
+
+
+def _is_model(tables: Tables, model: Model) -> bool:
+    """A package's module may be a mere transform, or the pattern for an encoder's layers."""
+    module, members = model.module, model.last.members if model.last else []
+    is_used = (
+        module.name
+        or not model.passes
+        or any(row.gets_gradient for row in tables.rows(model).values())
+    )
+    if model.last and (module.cls.node or (is_used and any(one.tensor for one in members))):
+        return True
+    return any(
+        tensor.model is model.module.unbound or model.module in lineage(tensor)
+        for tensor in tables.training.holdings
+    )
 
 
 def for_line(tables: Tables, offset: int) -> list[Table]:
