@@ -1,34 +1,30 @@
 from __future__ import annotations
 
-import ast
-import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from torchleaf.analysis.core.choices import Path, leaves
-from torchleaf.analysis.core.events import DevicesMixed, LayerRebuilt, LayersHeld, Operands
+from torchleaf.analysis.core.choices import leaves
+from torchleaf.analysis.core.events import DevicesMixed, LayerRebuilt, LayersHeld
 from torchleaf.analysis.core.facts import as_tensor
-from torchleaf.analysis.core.places import FunctionNode, Place
-from torchleaf.analysis.core.snapshots import Hit
-from torchleaf.analysis.core.tensors import CPU, FACTS, Device, Facts, Presumed, Tensor
-from torchleaf.analysis.core.values import INSTANCE, Instance, Value
-from torchleaf.analysis.frameworks.lightning import is_early_device
-from torchleaf.analysis.presume import names
-from torchleaf.analysis.presume.callers import is_loss
-from torchleaf.analysis.presume.names import ABOUT_DEVICES
+from torchleaf.analysis.core.places import Place
+from torchleaf.analysis.core.tensors import CPU, FACTS, Facts, Presumed, Tensor
+from torchleaf.analysis.core.values import Value
 from torchleaf.analysis.pytorch.placement import is_batch
-from torchleaf.analysis.results import Note
+from torchleaf.rules.base.clashes import (
+    for_typical_caller,
+    is_clash,
+    needs_tests_to_differ,
+    typical_clash,
+)
 from torchleaf.rules.base.cures import Cure, OnDeviceOf, RegisterBuffer
 from torchleaf.rules.base.discards import discards, loop_discards
 from torchleaf.rules.base.finding import Label, Mistake
-from torchleaf.rules.base.nesting import outwards
-from torchleaf.rules.base.notes import DEFAULT_DEVICE, NO_GPU, ONLY_ON_CPU
+from torchleaf.rules.base.notes import DEFAULT_DEVICE
 from torchleaf.rules.base.presuming import device_presumption, presumption
 from torchleaf.rules.base.rule import Evidence, Rule
 from torchleaf.rules.base.strays import ancestry, held_plainly
 from torchleaf.rules.base.wording import code, condition_note, device_name, named
 from torchleaf.source.effects import effects_of
-from torchleaf.source.syntax import last_name
 
 PAGE = """
 One operation gets tensors from two devices.
@@ -82,66 +78,6 @@ unsafe. `device=x.device` is safe if the two tensors always go on to meet. On a 
 draws other values, so it is unsafe.
 """
 
-_CHOOSES = re.compile(r"(?i)self|param|trainer|accelerator|fabric|context|env")
-
-
-def _is_clash(pair: Operands | None) -> bool:
-    """A symbolic device counts only where the program itself put a tensor on it."""
-    if pair is None or {facts.device and facts.device.kind for facts in pair} == {"cuda", "mps"}:
-        return False  # No machine has both.
-    if _is_borrowed(pair.second.device):
-        return False
-    return pair.second.placed is not None and bool(pair.first.placed or is_batch(pair.first))
-
-
-def _is_borrowed(device: Device | None) -> bool:
-    """`device=x.device` follows a tensor that is not known, and chooses nothing."""
-    symbol = device.symbol if device else None
-    if symbol is None or symbol.member != "device" or symbol.role == "on a gpu":
-        return False
-    owner = symbol.owner
-    if owner is None or owner.likely:
-        return True
-    name = owner.name.rpartition(".")[2]
-    is_chooser = names.SETTINGS.fullmatch(name) or names.MODEL.search(name) or _CHOOSES.search(name)
-    return not (is_chooser or owner.free or owner.dotted or INSTANCE in owner.slots)
-
-
-def _typical_clash(event: DevicesMixed) -> Hit[Operands | None] | None:
-    """A tensor that is left on the CPU on every path meets one that a caller has on a GPU."""
-    hit = event.operands.find(lambda pair: pair and _is_typical(pair))
-    tests = (*event.operands.path, *(hit.conditions if hit else ()))
-    if hit is None or any(ABOUT_DEVICES.search(atom.text) and not atom.gpu for atom in tests):
-        return None
-    return hit if all(one.device in (CPU, None) for one in _states_of(hit.value)) else None
-
-
-def _needs_tests_to_differ(conditions: Path) -> bool:
-    """`x.is_cuda` and `args.cuda` nearly always agree, though the analysis may not see why."""
-    atoms = {part for atom in conditions for part in atom.parts or (atom,)}
-    tests = [atom for atom in atoms if atom.gpu or ABOUT_DEVICES.search(atom.text)]
-    # One setting may be two symbols, as a global and as an argument.
-    is_twice = len({atom.text for atom in tests}) < len(tests)
-    return len(tests) > 1 and (is_twice or any(atom.gpu for atom in tests))
-
-
-def _states_of(pair: Operands | None) -> list[Facts]:
-    tensor = pair.first.tensor if pair else None
-    return leaves(tensor.slots[FACTS]) if tensor else []
-
-
-def _is_typical(pair: Operands) -> bool:
-    stray, other = pair
-    words = effects_of(stray.placed.node).words if stray.placed else {"cpu"}
-    is_left = stray.device == CPU and words.isdisjoint(("device", "cpu", "to", "type"))
-    is_left |= stray.device == CPU and stray.placed is not None and is_early_device(stray.placed)
-    return (
-        is_left
-        and not stray.parameter
-        and other.device is not None
-        and other.device.role == "on a gpu"
-    )
-
 
 def _explained(evidence: Evidence) -> dict[Tensor | None, Place]:
     """Tensors that another rule knows to have been left behind, with that finding's cause."""
@@ -158,11 +94,11 @@ def _explained(evidence: Evidence) -> dict[Tensor | None, Place]:
 def check(evidence: Evidence) -> Iterator[Mistake]:
     explained: dict[Tensor | None, Place] | None = None
     for event in evidence.of(DevicesMixed):
-        hit = event.operands.find(_is_clash)
+        hit = event.operands.find(is_clash)
         is_typical = hit is None
-        if (hit := hit or _typical_clash(event)) is None or hit.value is None:
+        if (hit := hit or typical_clash(event)) is None or hit.value is None:
             continue
-        if _needs_tests_to_differ({**event.supposed, **hit.conditions}):
+        if needs_tests_to_differ({**event.supposed, **hit.conditions}):
             continue
         stray, other = hit.value
         if event.replica and any(f.tensor and f.tensor.parent for f in hit.value if f.parameter):
@@ -199,7 +135,7 @@ def check(evidence: Evidence) -> Iterator[Mistake]:
         if is_typical and stray.placed:
             # Another file has its own typical caller, and needs none from here.
             if evidence.source in (stray.placed.site.source, event.place.site.source):
-                yield from _for_typical_caller(mistake, stray.placed)
+                yield from for_typical_caller(mistake, stray.placed)
         else:
             yield replace(mistake, presumes=_presumption(event, stray, other))
 
@@ -209,35 +145,6 @@ def _presumption(event: DevicesMixed, stray: Facts, other: Facts) -> str:
         return presumption(Presumed.BATCH)
     is_unseen_call = event.operation.endswith("(...)")
     return "the model does not move its input" if is_unseen_call else device_presumption(other)
-
-
-def _for_typical_caller(mistake: Mistake, made: Place) -> Iterator[Mistake]:
-    is_module = _is_in_module(mistake.event.place)
-    what = "the module and its inputs" if is_module else "the arguments"
-    unless = [*mistake.unless, Note(ONLY_ON_CPU, (made.span,))]
-    mistake = replace(mistake, presumes=f"{what} are on a GPU", unless=unless)
-    if is_module:
-        yield mistake
-        return
-    yield replace(mistake, severity="hint")
-    # Most other functions that make a tensor on the CPU are only ever given tensors there.
-    function = mistake.event.place.site.function
-    if function and (is_loss(function) or _follows_an_argument(function)):
-        yield replace(mistake, unless=[*unless, NO_GPU])
-
-
-def _follows_an_argument(function: FunctionNode) -> bool:
-    """Whether it asks where an argument is, and so expects more than the CPU."""
-    given = {arg.arg for arg in function.args.args} - {"self"}
-    asked = (node for node in ast.walk(function) if isinstance(node, ast.Attribute))
-    owners = (last_name(node.value) for node in asked if node.attr == "device")
-    return any(name in given and not names.SETTINGS.fullmatch(name) for name in owners)
-
-
-def _is_in_module(place: Place) -> bool:
-    """Whether a module's method runs this, perhaps through helpers."""
-    receivers = (next(iter(one.site.arguments.values()), None) for one in outwards(place))
-    return any(isinstance(one, Instance) and one.is_module for one in receivers)
 
 
 def _is_with(facts: Facts, other: Facts) -> bool:
