@@ -8,13 +8,15 @@ from functools import partial
 from torchleaf.analysis.core.choices import Path
 from torchleaf.analysis.core.events import Conversion, Converted
 from torchleaf.analysis.core.places import Node, Place
-from torchleaf.analysis.core.tensors import Presumed, off_cpu
+from torchleaf.analysis.core.tensors import Facts, Presumed, off_cpu
 from torchleaf.analysis.pytorch.arrays import ELEMENTWISE
 from torchleaf.rules.base.cures import Cure, Detach, UseTorch
 from torchleaf.rules.base.finding import Label, Mistake
+from torchleaf.rules.base.nesting import around
 from torchleaf.rules.base.presuming import device_presumption, is_founded, presumption_to_raise
 from torchleaf.rules.base.rule import Evidence, Rule, certainty, rests_on_caller
 from torchleaf.rules.base.wording import condition_note, device_name, named, quoted
+from torchleaf.source.effects import effects_of
 
 PAGE = """
 A tensor that requires grad, or is on a GPU, is handed to NumPy.
@@ -65,6 +67,13 @@ def _is_on_gpu(path: Path, state: Conversion) -> bool:
     return state.facts.placed is not None and path.get(off_cpu(device.symbol)) is not False
 
 
+def _is_ruled_out(place: Place, facts: Facts) -> bool:
+    """Behind `is_cuda`, a device that is only a symbol is the one that the test lets through."""
+    tests = (node.test for node in around(place) if isinstance(node, ast.If | ast.IfExp))
+    is_symbol = facts.device is not None and facts.device.symbol is not None
+    return is_symbol and any("is_cuda" in effects_of(test).words for test in tests)
+
+
 def _is_elementwise(place: Place) -> bool:
     node = place.node
     return isinstance(node, ast.Call) and getattr(node.func, "attr", "") in ELEMENTWISE
@@ -79,6 +88,8 @@ def check(evidence: Evidence) -> Iterator[Mistake]:
         if tracked is not None and rests_on_caller(event, tracked.value.facts):
             tracked = None
         on_gpu = event.state.find(partial(_is_on_gpu, event.state.path))
+        if on_gpu and _is_ruled_out(event.place, on_gpu.value.facts):
+            on_gpu = None
         if (hit := tracked or on_gpu) is None:
             continue
         facts = hit.value.facts
