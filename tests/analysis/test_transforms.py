@@ -42,6 +42,7 @@ RESULT["result"] = result.is_leaf, result.requires_grad
 
 @pytest.mark.parametrize("call", CALLS)
 @pytest.mark.parametrize(("tracked", "records"), [(False, True), (True, True), (True, False)])
+@pytest.mark.torch
 def test_flags_agree_with_torch(call, tracked, records):
     text = program(BODY.format(call=call, tracked=tracked, records=records))
     said = {one.name: (one.is_leaf, one.requires_grad) for one in explain_bindings(report(text))}
