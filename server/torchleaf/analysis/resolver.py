@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable
+from collections.abc import Iterable
 from typing import Literal, NamedTuple, Protocol
 
 from torchleaf.source.text import Source
@@ -48,8 +48,8 @@ class Resolver(Protocol):
     def type_of(self, source: Source, node: ast.expr) -> Typed | None:
         """The type of an expression, from annotations, stubs and docstrings."""
 
-    def others(self, test: Callable[[str], bool]) -> list[Source] | None:
-        """The project's files whose text passes a test. None if there are too many to look at."""
+    def others(self, *groups: Iterable[str]) -> list[Source] | None:
+        """The project's files that hold a word of each group. None if there are too many."""
 
     def for_file(self, source: Source, *edited: Source) -> Resolver:
         """One for an analysis of `source`, in which these texts take the place of their files."""
@@ -76,7 +76,7 @@ class Isolated:
     def type_of(self, source: Source, node: ast.expr) -> Typed | None:
         return None
 
-    def others(self, test: Callable[[str], bool]) -> list[Source] | None:
+    def others(self, *groups: Iterable[str]) -> list[Source] | None:
         return []
 
     def for_file(self, source: Source, *edited: Source) -> Resolver:

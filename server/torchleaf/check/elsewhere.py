@@ -7,7 +7,7 @@ import re
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator
-from functools import lru_cache, partial
+from functools import lru_cache
 
 from torchleaf.analysis.resolver import Resolver
 from torchleaf.analysis.results import Note
@@ -66,7 +66,7 @@ def is_done_elsewhere(resolver: Resolver, source: Source, note: Note) -> bool:
 
 
 def _others(resolver: Resolver, source: Source, *words: str) -> list[Source] | None:
-    found = resolver.others(lambda text: any(word in text for word in words))
+    found = resolver.others(words)
     return found and [other for other in found if other.path != source.path and parses(other)]
 
 
@@ -188,7 +188,7 @@ def importers_of(resolver: Resolver, span: Span) -> list[tuple[Source, set[str]]
     found = {span.source.path: (span.source, _names_around(span))}
     pending = list(found.values())
     for source, names in pending:
-        others = resolver.others(partial(_may_use, source, names)) if names else []
+        others = resolver.others(signs_of_import(source), ["import *", *names]) if names else []
         if others is None:
             return None
         for other in others:
@@ -220,11 +220,7 @@ def users_of(resolver: Resolver, span: Span) -> list[Source] | None:
     return users if len(users) <= _MOST_USERS else None
 
 
-def may_import(source: Source, text: str) -> bool:
+def signs_of_import(source: Source) -> list[str]:
+    """A file that imports this one holds one of these words."""
     # A package's own modules need not name it.
-    is_package = source.path.endswith("__init__.py")
-    return stem_of(source) in text or (is_package and ". import" in text)
-
-
-def _may_use(source: Source, names: set[str], text: str) -> bool:
-    return may_import(source, text) and ("import *" in text or any(name in text for name in names))
+    return [stem_of(source), *([". import"] if source.path.endswith("__init__.py") else [])]

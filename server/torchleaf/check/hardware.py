@@ -41,7 +41,7 @@ def _mentions_gpu(tree: ast.Module) -> bool:
 def project_mentions_gpu(resolver: Resolver, source: Source) -> bool:
     if mentions_gpu(source):
         return True
-    others = resolver.others(lambda text: any(w in text for w in ("cuda", "gpu", "device", "mps")))
+    others = resolver.others(("cuda", "gpu", "device", "mps"))
     return others is None or any(map(mentions_gpu, others))
 
 

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import ast
 from collections import defaultdict
-from functools import partial
 
 from torchleaf.analysis.resolver import Resolver
-from torchleaf.check.elsewhere import importers_of, may_import, parses, statements_at, stem_of
+from torchleaf.check.elsewhere import importers_of, parses, signs_of_import, statements_at, stem_of
 from torchleaf.project.sys_path import absolute_imports
 from torchleaf.source.index import file_effects, per_node
 from torchleaf.source.syntax import FUNCTIONS, last_name, own_nodes, within
@@ -34,7 +33,9 @@ def has_hidden_callers(resolver: Resolver, span: Span) -> bool:
         if takes_any or not passing.isdisjoint(_handed_on(source.parsed.tree)):
             return True
     for source, names in importers:
-        others = resolver.others(partial(_may_reach, source, names))
+        # It may import the file and look something up, or reach the file and hold one of the names.
+        signs = signs_of_import(source)
+        others = resolver.others([*signs, *_LOADERS], [*signs, *names], [*_LOOKUPS, *names])
         if others is None or any(
             _reaches(resolver, other, source, names) for other in filter(parses, others)
         ):
@@ -101,13 +102,6 @@ def _handed_on(tree: ast.Module) -> set[str]:
 
 def _is_stored(node: ast.Name | ast.Attribute) -> bool:
     return type(node.ctx) is not ast.Load
-
-
-def _may_reach(source: Source, names: set[str], text: str) -> bool:
-    is_near = may_import(source, text)
-    if is_near and any(word in text for word in _LOOKUPS):
-        return True
-    return (is_near or any(word in text for word in _LOADERS)) and any(n in text for n in names)
 
 
 def _reaches(resolver: Resolver, other: Source, source: Source, names: set[str]) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import copy
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from math import inf
 
 from torchleaf.analysis.resolver import ProjectModule, Typed, Unanswered
@@ -105,9 +105,9 @@ class ProjectResolver:
         question = AboutExpression(path, source.text, span.start, span.end, base, search)
         return self._ask(question)
 
-    def others(self, test: Callable[[str], bool]) -> list[Source] | None:
+    def others(self, *groups: Iterable[str]) -> list[Source] | None:
         root = next(iter((*self._layout.homes, *self._layout.roots.named.values())), None)
-        paths = files_with(self._view.disk, root, test) if root else []
+        paths = files_with(self._view.disk, root, list(map(sorted, groups))) if root else []
         if paths is None or len(paths) > _MOST_OTHERS:
             return None
         return list(filter(None, map(self._view.source, paths)))

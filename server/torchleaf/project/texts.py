@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable
+from collections.abc import Sequence
 from contextlib import suppress
 from weakref import WeakKeyDictionary
 
@@ -66,8 +66,8 @@ class _Texts:
 _kept: WeakKeyDictionary[Disk, dict[str, _Texts]] = WeakKeyDictionary()
 
 
-def files_with(disk: Disk, root: str, test: Callable[[str], bool]) -> list[str] | None:
-    """The files under `root` whose text passes a test. None if there are too many to read."""
+def files_with(disk: Disk, root: str, groups: Sequence[Sequence[str]]) -> list[str] | None:
+    """The files under `root` that hold a word of each group. None if there are too many to read."""
     texts = _kept.setdefault(disk, {}).setdefault(root, _Texts(root))
     texts.refresh(disk.version)
     if texts.files is None:
@@ -75,4 +75,6 @@ def files_with(disk: Disk, root: str, test: Callable[[str], bool]) -> list[str] 
     current = {path: text for path, (_, text) in texts.files.items()}
     with disk.lock:
         current |= {path: open.text for path, open in disk.buffers.items() if is_inside(path, root)}
-    return sorted(path for path, text in current.items() if test(text))
+    for words in groups:
+        current = {path: text for path, text in current.items() if any(w in text for w in words)}
+    return sorted(current)
