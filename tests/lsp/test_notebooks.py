@@ -71,6 +71,15 @@ async def notebook(editor, tmp_path):
     editor.texts.clear()
 
 
+async def test_a_tag_takes_a_cell_out(editor, notebook):
+    cause = notebook.cells[2]
+    tagged = {"metadata": {"tags": ["skip-execution"]}}
+    notebook.change(data=[types.NotebookCell(CODE, cause, metadata=tagged)])
+    await editor.shown(cause)
+    notebook.change(data=[types.NotebookCell(CODE, cause)])
+    await editor.shown(cause, "non-leaf-grad")
+
+
 async def test_everything_is_mapped_to_its_cell(editor, notebook):
     title, _, cause, other, _, reads = notebook.cells
     [found] = editor.diagnostics[cause]

@@ -87,7 +87,12 @@ def test_a_leading_space_is_taken_off():
         ("%timeit y = loss.backward()", "", "y loss", False),
         ("%%capture --no-stderr out", "out", "out", False),
         ("%%bash --out text\nw=1", "text", "text", False),
-        ("%run ./setup.py", "", "setup", True),
+        ("%run ./setup.py", "", "", True),
+        ("%store -r x y", "x y", "x y", False),
+        ("%store -r", "", "", True),
+        ("%store x", "", "", False),
+        ("%reset -f out", "", "", False),
+        ("%reset -f", "", "", True),
     ],
 )
 def test_what_a_magic_may_do(cell, binds, mentions, anything):

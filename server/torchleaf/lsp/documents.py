@@ -11,7 +11,7 @@ from lsprotocol import types
 from pygls.uris import to_fs_path
 
 from torchleaf.lsp.snapshot import Part, Snapshot, offsets_of
-from torchleaf.source.notebook import Notebook
+from torchleaf.source.notebook import RAISES_TAG, SKIP_TAG, Notebook, is_python, tags_in
 from torchleaf.source.text import Edit, Source
 
 
@@ -25,7 +25,7 @@ class _Text:
     @property
     def may_be_python(self) -> bool:
         # A Markdown cell that becomes a code cell is not opened again with its new language.
-        return self.language in ("", "markdown") or "python" in self.language.lower()
+        return self.language == "markdown" or is_python(self.language)
 
 
 @dataclass
@@ -145,16 +145,23 @@ class Documents:
             held = document.texts[document.uri]
             source, parts = held.source, [Part(document.uri, held.version)]
         else:
-            codes, parts = [], []
-            for cell in document.cells:
+            codes, parts, raising = [], [], set()
+            for number, cell in enumerate(document.cells, 1):
                 held = document.texts.get(cell.document) or _Text(0, Source("", ""), "")
                 is_code = cell.kind == types.NotebookCellKind.Code and held.may_be_python
-                codes.append(held.source.text if is_code else None)
+                tags = tags_in(cell.metadata)
+                codes.append(held.source.text if is_code and SKIP_TAG not in tags else None)
+                if RAISES_TAG in tags:
+                    raising.add(number)
                 parts.append(Part(cell.document, held.version))
-            source = Notebook(document.path, codes)
+            source = new = Notebook(document.path, codes, raising)
             # Running a cell changes only its metadata, and that needs no new analysis.
             last = self._snapshots.get(document.uri)
-            is_same = last and isinstance(last.source, Notebook) and last.source.cells == (*codes,)
+            old = last.source if last else None
+            is_same = isinstance(old, Notebook) and (old.cells, old.raising) == (
+                new.cells,
+                new.raising,
+            )
             if last and is_same and last.parts == (*parts,):
                 return last
         snapshot = Snapshot(document.uri, source, tuple(parts), self._encoding)

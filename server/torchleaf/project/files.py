@@ -6,6 +6,7 @@ import codecs
 import os
 import re
 import stat
+import tokenize
 from collections import Counter
 from contextlib import suppress
 from typing import NamedTuple
@@ -15,8 +16,6 @@ from torchleaf.source.errors import SourceError
 from torchleaf.source.notebook import Notebook
 from torchleaf.source.text import Source
 
-# The cookie is a comment on the first line, or on the second after a line without code.
-_COOKIE = rb"(?:[ \t\f]*(?:#[^\r\n]*)?(?:\r\n?|\n))??[ \t\f]*#[^\r\n]*?coding[:=][ \t]*([-\w.]+)"
 _CONTROL = rb"[\x00-\x08\x0e-\x1a\x1c-\x1f]"
 _WIDE_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
 _CHANGED = "not fixed: the file changed after it was read"
@@ -116,15 +115,14 @@ def _check_size(path: str, size: int) -> None:
 
 
 def _encoding(path: str, data: bytes) -> str:
-    if data.startswith(codecs.BOM_UTF8):
-        return "utf-8-sig"
-    cookie = None if is_notebook(path) else re.match(_COOKIE, data)
-    if cookie is None:
-        return "utf-8"
-    name = cookie[1].decode()
-    # Python allows the suffixes of Emacs, as in "utf-8-unix".
-    plain = re.match(r"(utf-8|latin-1|iso-8859-1)-", name.lower().replace("_", "-"))
-    return plain[1] if plain else name
+    if is_notebook(path) or data.startswith(codecs.BOM_UTF8):
+        return "utf-8-sig" if data.startswith(codecs.BOM_UTF8) else "utf-8"
+    # Bytes that are not ASCII cannot be part of the name, and `_decode` reports them by line.
+    lines = (line.decode("ascii", "ignore").encode() for line in data[:8192].splitlines(True))
+    try:
+        return tokenize.detect_encoding(lines.__next__)[0]
+    except SyntaxError as error:
+        raise SourceError(f"declares the unknown encoding {error.msg.split()[-1]!r}") from None
 
 
 def _decode(data: bytes, encoding: str) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 
 from torchleaf.source.errors import SourceError
 from torchleaf.source.limits import check_size
-from torchleaf.source.notebook import Notebook
+from torchleaf.source.notebook import RAISES_TAG, SKIP_TAG, Notebook, is_python, tags_in
 from torchleaf.source.text import Edit, apply_edits
 
 _SPACE = re.compile(r"[ \t\r\n]*")
@@ -32,12 +32,19 @@ def read_notebook(path: str, text: str) -> Notebook:
             raise SourceError("the notebook's format is older than version 4; save it in Jupyter")
         raise SourceError("not a valid notebook: it has no list of cells")
     metadata = _get(document, "metadata")
-    python = _is_python(
-        _get(metadata, "kernelspec", "language") or _get(metadata, "language_info", "name")
-    )
-    notebook = Notebook(
-        path, [_code(cell, number) if python else None for number, cell in enumerate(cells, 1)]
-    )
+    language = _get(metadata, "kernelspec", "language") or _get(metadata, "language_info", "name")
+    if other := _other_language(language):
+        return Notebook(path, [None] * len(cells), unread={None: f"the whole notebook ({other})"})
+    codes, raising, unread = [], [], dict[int | None, str]()
+    for number, cell in enumerate(cells, 1):
+        code, tags = _code(cell, number), tags_in(_get(cell, "metadata"))
+        why = _other_language(_get(cell, "metadata", "vscode", "languageId"))
+        if code is not None and (why or SKIP_TAG in tags):
+            code, unread[number] = None, why or f"it is tagged `{SKIP_TAG}`"
+        if RAISES_TAG in tags:
+            raising.append(number)
+        codes.append(code)
+    notebook = Notebook(path, codes, raising, unread)
     check_size(notebook.text)
     return notebook
 
@@ -48,16 +55,15 @@ def _get(value: Any, *keys: str) -> Any:
     return value
 
 
-def _is_python(language: object) -> bool:
-    return not isinstance(language, str) or not language or "python" in language.lower()
+def _other_language(language: object) -> str:
+    is_other = isinstance(language, str) and not is_python(language)
+    return f"its language is {language!r:.40}" if is_other else ""
 
 
 def _code(cell: object, number: int) -> str | None:
     if not isinstance(cell, dict):
         raise SourceError(f"not a valid notebook: cell {number} is not an object")
     if cell.get("cell_type") != "code" or "source" not in cell:
-        return None
-    if not _is_python(_get(cell, "metadata", "vscode", "languageId")):
         return None
     source = cell["source"]
     lines = source if isinstance(source, list) else [source]

@@ -2,19 +2,45 @@
 
 from __future__ import annotations
 
+import re
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from itertools import accumulate
 
 from torchleaf.source.parsing import Parsed, parse_cells
 from torchleaf.source.text import Edit, Position, Source, Span, apply_edits
 
+SKIP_TAG, RAISES_TAG = "skip-execution", "raises-exception"
+
+
+def is_python(language: str) -> bool:
+    """Of a kernel or a cell. One that names no language is taken for Python."""
+    return not language or re.search("python|pyspark|pypy", language.lower()) is not None
+
+
+def tags_in(metadata: object) -> list[object]:
+    """A cell's tags. VS Code keeps the cell's own metadata inside its own."""
+    if not isinstance(metadata, dict):
+        return []
+    tags = metadata.get("tags")
+    return tags if isinstance(tags, list) else tags_in(metadata.get("metadata"))
+
 
 class Notebook(Source):
     """`text` is the code cells in order, each followed by a line end that belongs to no cell."""
 
-    def __init__(self, path: str, cells: Iterable[str | None]) -> None:
+    def __init__(
+        self,
+        path: str,
+        cells: Iterable[str | None],
+        raising: Iterable[int] = (),
+        unread: Mapping[int | None, str] | None = None,
+    ) -> None:
+        self.raising = frozenset(raising)
+        """The numbers of the cells that are allowed to raise."""
+        self.unread = unread or {}
+        """Why each code cell that is None was left out. The key None is the whole notebook."""
         self.cells = tuple(cells)
         """The text of every cell, or None for one that is not Python code."""
         self._numbers = [number for number, cell in enumerate(self.cells, 1) if cell is not None]
@@ -29,7 +55,12 @@ class Notebook(Source):
 
     @cached_property
     def parsed(self) -> Parsed:
-        return parse_cells(self._pieces, self._describe_line)
+        raising = {index for index, cell in enumerate(self._numbers) if cell in self.raising}
+        return parse_cells(self._pieces, self._describe_line, raising)
+
+    def left_out(self) -> list[str]:
+        own = [f"cell {cell} ({why})" if cell else why for cell, why in self.unread.items()]
+        return own + super().left_out()
 
     def _describe_line(self, number: int) -> str:
         position = self.position(self.line_starts[number - 1])
@@ -87,4 +118,4 @@ class Notebook(Source):
         cells = list(self.cells)
         for cell, inner in by_cell.items():
             cells[cell - 1] = apply_edits(self.cell_span(cell).text, inner)
-        return Notebook(self.path, cells)
+        return Notebook(self.path, cells, self.raising, self.unread)

@@ -10,11 +10,13 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
+from itertools import accumulate
 from typing import TYPE_CHECKING, NamedTuple
 
 from torchleaf.source import limits
+from torchleaf.source.cells import wrap_cells
 from torchleaf.source.errors import SourceError
 from torchleaf.source.skipped import UNKNOWN, Skipped, graft
 
@@ -22,6 +24,8 @@ if TYPE_CHECKING:
     from torchleaf.source.magics import Dialect
 
 __all__ = ["UNKNOWN", "Parsed", "Skipped", "parse", "parse_cells"]
+
+_COMMENTED_MAGIC = re.compile(r"# (?:\w+ *= *)?[%!]%?[\w.~$/]")
 
 
 class Parsed(NamedTuple):
@@ -35,16 +39,37 @@ def parse(text: str) -> Parsed:
     limits.check_size(text)
     limits.silence_warnings()
     text = _normalise(text)
-    tree, gaps = _parse_whole(text), list[Skipped]()
+    if _COMMENTED_MAGIC.search(text):
+        from torchleaf.source.exports import uncomment_magics
+
+        # A comment that only looks like a magic must not cost the code around it.
+        if (live := uncomment_magics(text)) != text and not (parsed := _parse_script(live)).skipped:
+            return parsed
+    return _parse_script(text)
+
+
+def _parse_script(text: str) -> Parsed:
+    tree, gaps, repaired = _parse_whole(text), list[Skipped](), text
     if tree is None:
         from torchleaf.source.magics import dialect_of
 
-        tree, text, gaps = _recover(text, dialect_of(text, is_notebook=False), 0)
-    return _finish(tree, text, gaps, "line {}".format)
+        tree, repaired, gaps = _recover(text, dialect_of(text, is_notebook=False), 0)
+    parsed = _finish(tree, repaired, gaps, "line {}".format)
+    if any(gap.cell_magic for gap in gaps):
+        from torchleaf.source.magics import cell_starts
+
+        if starts := cell_starts(text):
+            wrap_cells(tree, starts)
+    return parsed
 
 
-def parse_cells(cells: Sequence[str], describe_line: Callable[[int], str]) -> Parsed:
-    """One tree for cells that each end in a line end. No mistake reaches beyond its cell."""
+def parse_cells(
+    cells: Sequence[str], describe_line: Callable[[int], str], raising: Collection[int] = ()
+) -> Parsed:
+    """One tree for cells that each end in a line end. No mistake reaches beyond its cell.
+
+    `raising` has the indices of the cells that are allowed to raise.
+    """
     limits.check_size("".join(cells))
     limits.silence_warnings()
     texts, gaps, lines, dialect = list(map(_normalise, cells)), [], 0, None
@@ -61,7 +86,9 @@ def parse_cells(cells: Sequence[str], describe_line: Callable[[int], str]) -> Pa
     parse_all = limits.parse_or_refuse
     if dialect is not None:
         from torchleaf.source.newer import parse_any_version as parse_all
-    return _finish(parse_all(text), text, gaps, describe_line)
+    parsed = _finish(parse_all(text), text, gaps, describe_line)
+    wrap_cells(parsed.tree, [*accumulate((cell.count("\n") for cell in texts), initial=1)], raising)
+    return parsed
 
 
 def _normalise(text: str) -> str:
@@ -103,4 +130,9 @@ def _finish(
         raise limits.too_deep(describe_line(line))
     if gaps:
         graft(tree, gaps)
-    return Parsed(tree, tuple(gap for gap in gaps if not gap.magic))
+    mistakes = [gap for gap in gaps if not gap.magic]
+    if "get_ipython()" in text:
+        from torchleaf.source.exports import unquote_magics
+
+        mistakes += unquote_magics(tree, text, lambda cell: parse_cells([cell], describe_line))
+    return Parsed(tree, tuple(sorted(mistakes, key=lambda gap: gap.lineno)))

@@ -269,4 +269,6 @@ def _describe(lines: list[Line], lines_before: int) -> Skipped:
     node.attributes = names.attributes(code)
     node.binds_anything = names.imports_everything(code) or any(m.binds_anything for m in magics)
     node.magic = len(magics) == len(lines)
+    if node.magic and len(lines) == 1:
+        node.script, node.cell_magic = magics[0].script, magics[0].cell_magic
     return node

@@ -21,6 +21,10 @@ class Skipped(ast.stmt):
     """Every name in the lines that follows a dot."""
     binds_anything: bool = False
     """Whether they may bind names that are not in them, as `%run` and `import *` do."""
+    script: str = ""
+    """The file that `%run` names, as an import would: `.a.b` for `a/b.py`."""
+    cell_magic: str = ""
+    """The `name` of `%%name`."""
     magic: bool = False
     """Whether they are IPython's syntax, and so no mistake."""
 

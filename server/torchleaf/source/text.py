@@ -10,7 +10,7 @@ from functools import cached_property
 from itertools import groupby
 from typing import NamedTuple
 
-from torchleaf.source.parsing import Parsed, parse
+from torchleaf.source.parsing import Parsed, Skipped, parse
 
 # Python and LSP agree on these line ends. `str.splitlines` also splits at form feeds.
 _LINE_END = re.compile(r"\r\n|\r|\n")
@@ -90,6 +90,20 @@ class Source:
         """The lines that did not parse, as in "lines 3, 7-9". Empty if there are none."""
         by_cell = groupby(self.skipped_runs(), key=lambda run: run.position.cell)
         return "; ".join(_describe_runs(cell, runs) for cell, runs in by_cell)
+
+    def left_out(self) -> list[str]:
+        """The cells that are not analysed on purpose, each with the reason."""
+        if "%%" not in self.text and "run_cell_magic" not in self.text:
+            return []
+        from torchleaf.source.magics import PYTHON_CELLS
+
+        found = []
+        for node in ast.walk(self.parsed.tree):
+            if isinstance(node, Skipped) and node.cell_magic not in ("", *PYTHON_CELLS):
+                line, _, cell = self.span(node).position
+                where = f"cell {cell}" if cell else f"the cell at line {line}"
+                found.append(f"{where} (`%%{node.cell_magic}` is not known to run Python)")
+        return found
 
     @cached_property
     def line_starts(self) -> list[int]:

@@ -22,7 +22,6 @@ from torchleaf.analysis.core.values import NONE, Const, Instance, Value
 from torchleaf.analysis.python.truth import as_value, is_assumed, negated, truth
 from torchleaf.source.effects import effects_of
 from torchleaf.source.index import per_node
-from torchleaf.source.parsing import Skipped
 from torchleaf.source.syntax import bound_names, is_prose, last_name
 
 _TYPE_TEST = re.compile(r"type|hasattr|callable|_?is(?!nan|inf|finite|close)\w+")
@@ -120,20 +119,13 @@ def skip(m: Machine, node: ast.stmt) -> None:
     m.node = node
     m.note_gap(Why("too deep" if m.budget > 0 else "out of steps", m.here))
     effects = effects_of(node)
-    _forget(m, list(effects.variables), bound_names(node))
+    forget(m, list(effects.variables), bound_names(node))
     forget_switches(m, effects)
     if ast.Return in effects.kinds and m.frame.function is not None:
         m.branch(either(None), lambda: _leave_with(m, m.unknown()), lambda: None)
 
 
-@statement(Skipped)
-def _unparsed(m: Machine, node: Skipped) -> None:
-    m.node = node
-    binds = list(m.frame.scope.slots) if node.binds_anything else sorted(node.binds)
-    _forget(m, sorted(node.mentions), [str(name) for name in binds])
-
-
-def _forget(m: Machine, mentioned: list[str], bound: list[str]) -> None:
+def forget(m: Machine, mentioned: list[str], bound: list[str]) -> None:
     scope = m.frame.scope
     found = [(holder(scope, name), name) for name in mentioned]
     escape(m, [where.slots[name] for where, name in found if where], Reach.ANYTHING)

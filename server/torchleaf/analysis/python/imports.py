@@ -161,7 +161,7 @@ def _allow_for_the_rest(m: Machine, module: Module, source: Source, name: str) -
         m.write(module, name, module.unbound.part(name))
 
 
-def _loaded(m: Machine, found: ProjectModule) -> Module:
+def loaded(m: Machine, found: ProjectModule) -> Module:
     if found.source is m.source:
         return m.main
     module = m.modules.get(found.key)
@@ -174,7 +174,7 @@ def _loaded(m: Machine, found: ProjectModule) -> Module:
 
 def _submodule(m: Machine, module: Module, name: str) -> Module | None:
     found = m.resolver.submodule(ProjectModule(module.key, module.source), name)
-    return _loaded(m, found) if found else None
+    return loaded(m, found) if found else None
 
 
 @getter(Module)
@@ -193,7 +193,7 @@ def _set_module_member(m: Machine, module: Module, name: str, value: Value) -> N
 def _import(m: Machine, name: str, level: int) -> Value:
     found = m.resolver.module(m.frame.site.source, name, level)
     if found is not None:
-        return _loaded(m, found)
+        return loaded(m, found)
     return m.unknown() if level else package_name(m, name)
 
 

@@ -70,7 +70,7 @@ class Checker:
         file = self._read(key)
         source = file.source if file else self._workspace.source(key)
         report = self._examine(source, settings)
-        outcome.skipped = source.describe_skipped()
+        outcome.skipped, outcome.left_out = source.describe_skipped(), source.left_out()
         gaps = gaps_of(report.judged.results)
         outcome.unfollowed = len(gaps)
         outcome.unknown = [

@@ -30,6 +30,8 @@ class Outcome:
     unknown: list[str] = field(default_factory=list)
     """A line for each of those, if they are asked for."""
     skipped: str = ""
+    left_out: list[str] = field(default_factory=list)
+    """The cells that are not analysed on purpose, each with the reason."""
     warnings: list[str] = field(default_factory=list)
     rewrite: Rewrite | None = None
     checked: bool = False

@@ -22,6 +22,9 @@ def summarise(job: Job, outcomes: list[Outcome], findings: list[Finding]) -> lis
         lines.append(f"Found {_tally(shown) or clean} in {count(checked, 'file')}.")
     if checked and checked < len(outcomes):
         lines.append(f"{count(len(outcomes) - checked, 'file')} could not be checked.")
+    lines += [
+        f"Skipped in {one.path}: {', '.join(one.left_out)}." for one in outcomes if one.left_out
+    ]
     named, fixable = set(job.paths), [finding for finding in shown if finding.may_fix]
     lines += _fixable(job, [finding for finding in fixable if _file_to_fix(finding) in named])
     if others := sorted(set(map(_file_to_fix, fixable)) - named):

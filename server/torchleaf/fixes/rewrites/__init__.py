@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from libcst import ParserSyntaxError
+
 from torchleaf.fixes.editor import Editor, NotApplicable
 from torchleaf.fixes.fix import Fix
 from torchleaf.fixes.rewrites import (
@@ -19,6 +21,7 @@ from torchleaf.fixes.rewrites import (
 )
 from torchleaf.fixes.rewrites.table import REWRITES
 from torchleaf.rules.base.cures import Cure
+from torchleaf.source.exports import is_quoted
 
 __all__ = [
     "calls",
@@ -36,10 +39,12 @@ __all__ = [
 
 def rewrite(cure: Cure) -> Iterator[Fix]:
     """The fixes that a cure may become, best first. They are not yet verified."""
+    if is_quoted(cure.place.node):
+        return
     for attempt in REWRITES[type(cure)]:
         try:
             fix = attempt(cure, Editor(cure.place))
-        except NotApplicable:
+        except (NotApplicable, ParserSyntaxError):  # Code from a string has escapes in it.
             continue
         if fix is not None:
             yield fix

@@ -14,6 +14,7 @@ from torchleaf.analysis.frameworks.marimo import is_cell_output
 from torchleaf.rules.base.loop_variables import is_dropped
 from torchleaf.rules.base.rule import Evidence
 from torchleaf.rules.base.strays import ancestry
+from torchleaf.source.cells import TIMED
 from torchleaf.source.index import index_of
 from torchleaf.source.magics import has_cell_markers
 from torchleaf.source.syntax import header, last_name
@@ -79,6 +80,8 @@ def _converted(step: Step, node: ast.expr) -> ast.expr | None:
 def is_timed(event: Unused) -> bool:
     """A benchmark moves a tensor for the sake of the move, and then waits for it."""
     assert isinstance(event.place.node, ast.stmt)
+    if getattr(event.place.site.function, "name", "") == TIMED:
+        return True
     following = islice(index_of(event.place.site.source).after(event.place.node), 2)
     return any(last_name(node) == "synchronize" for later in following for node in header(later))
 
