@@ -44,12 +44,23 @@ def parse_seconds(paths: Iterable[Path]) -> float:
     return total
 
 
-def cost_of(command: Sequence[str | Path], folder: Path, statuses: Sequence[int] = (0, 1)) -> Cost:
-    """Runs a command to its end. A run that failed would be a false figure, so it raises."""
-    with tempfile.TemporaryFile() as output:
+def cost_of(
+    command: Sequence[str | Path], folder: Path, statuses: Sequence[int] = (0, 1), cache: str = ""
+) -> Cost:
+    """Runs a command to its end. A run that failed would be a false figure, so it raises.
+
+    Unless `cache` names a folder, torchleaf starts with an empty cache.
+    """
+    with tempfile.TemporaryFile() as output, tempfile.TemporaryDirectory() as empty:
+        variables = os.environ | {"TORCHLEAF_CACHE_DIR": cache or empty}
         start = time.perf_counter()
         child = subprocess.Popen(
-            command, cwd=folder, stdin=subprocess.DEVNULL, stdout=output, stderr=output
+            command,
+            cwd=folder,
+            env=variables,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
         )
         _, status, usage = os.wait4(child.pid, 0)
         wall = time.perf_counter() - start

@@ -41,6 +41,7 @@ ENVIRONMENT = {
 
 
 def run(*command: str | Path, cwd: Path, status: int = 0, **variables: str) -> str:
+    variables["TORCHLEAF_CACHE_DIR"] = str(cwd.parent / "cache")
     result = subprocess.run(
         command, cwd=cwd, env=ENVIRONMENT | variables, capture_output=True, text=True
     )

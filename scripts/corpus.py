@@ -30,7 +30,7 @@ def download(requirement: str) -> Path:
 def check(folder: Path, names: list[str], jobs: str | None) -> tuple[set[tuple[str, str]], bool]:
     """The findings as (place, rule), and whether every file could be analysed."""
     command = [sys.executable, "-I", "-m", "torchleaf", "check", "--output-format", "json"]
-    command += ["--jobs", jobs] if jobs else []
+    command += ["--no-cache", *(["--jobs", jobs] if jobs else [])]
     run = subprocess.run([*command, *names], cwd=folder, stdout=subprocess.PIPE, check=False)
     findings = json.loads(run.stdout or "[]")
     found = {(f"{Path(one['path']).as_posix()}:{one['line']}", one["rule"]) for one in findings}

@@ -106,9 +106,10 @@ def test_an_internal_error_in_a_fix_keeps_the_finding(project, check, monkeypatc
 
 def test_the_output_is_the_same_for_any_number_of_jobs(project, cli):
     project(MANY | {"07.py": "from zz import w\nprint(w.grad)\nprint 'a'\n", "zz.py": BUGGY})
-    alone = cli("check", "--jobs=1")
+    alone = cli("check", "--jobs=1", "--no-cache")
     assert alone.out.count("warning[") == 5
     assert cli("check", "--jobs=2") == alone
+    assert cli("check", "--jobs=1") == alone, "the workers fill the cache"
 
 
 def test_a_worker_that_dies_costs_one_file(project, cli, monkeypatch):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from typing import TypeVar
 
@@ -31,8 +31,12 @@ def merge(
         return not is_shown(finding), is_hint, not finding.fixes, not finding.is_own, gravity
 
     by_mistake: dict[Hashable, list[tuple[K, Finding]]] = defaultdict(list)
-    for claim in found:
-        by_mistake[mistake_of(claim[1])].append(claim)
+    claims = list(found)
+    rules_at = Counter(place for place, _ in {(one.span.key, one.rule) for _, one in claims})
+    for claim in claims:
+        # Most places have one rule, and then a run that used the cache need not load the rules.
+        place = claim[1].span.key
+        by_mistake[mistake_of(claim[1]) if rules_at[place] > 1 else place].append(claim)
     merged = []
     for rivals in by_mistake.values():
         speaker = min(rivals, key=precedence)[0]

@@ -8,10 +8,13 @@ import sys
 import threading
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import Literal, NamedTuple
 
 from torchleaf.project.files import read_file
+from torchleaf.project.inputs import Inputs, digest
 from torchleaf.source.errors import SourceError
+from torchleaf.source.limits import MAX_NOTEBOOK_BYTES
 from torchleaf.source.text import Source
 
 
@@ -96,6 +99,7 @@ class Disk:
         self._real_paths: dict[str, str] = {}
         self._sources: OrderedDict[str, Source] = OrderedDict()
         self._errors: dict[str, SourceError] = {}
+        self._digests: dict[str, str] = {}
         self._characters = 0
 
     def stamp(self, path: str) -> Stamp:
@@ -104,6 +108,27 @@ class Disk:
             with self.lock:
                 stamp = self._stamps[path] = stamp_of(path)
         return stamp
+
+    def state(self, path: str) -> str:
+        """What an import sees of a path before it reads it."""
+        kind, _, target = self.stamp(path)
+        return f"{'file' if path in self.buffers else kind} {target}"
+
+    def size_and_time(self, path: str) -> str:
+        return str(self.stamp(path).version[:2])
+
+    def digest(self, path: str) -> str:
+        """Of the text that `source` gave, or would give. A file need not be decoded for it."""
+        with self.lock:
+            if buffer := self.buffer(path):
+                return digest(buffer.text)
+            if path not in self._digests:
+                self._digests[path] = ""
+                kind, version, _ = self.stamp(path)
+                if kind == "file" and version[1] <= MAX_NOTEBOOK_BYTES:
+                    with suppress(OSError), open(path, "rb") as file:
+                        self._digests[path] = digest(file.read())
+            return self._digests[path]
 
     def real_path(self, path: str) -> str:
         real = self._real_paths.get(path)
@@ -126,11 +151,12 @@ class Disk:
                 return self._sources[path]
             self.stamp(path)
             try:
-                source = read_file(spelling or path).source
+                source, data, _ = read_file(spelling or path)
             except SourceError as error:
-                self._errors[path] = error
+                # The cause may pass though the bytes stay, so this matches no later digest.
+                self._errors[path], self._digests[path] = error, "unreadable"
                 raise
-            self._sources[path] = source
+            self._sources[path], self._digests[path] = source, digest(data)
             self._characters += len(source.text)
             while self._characters > _KEPT_CHARACTERS:
                 self._drop_text(next(iter(self._sources)))
@@ -173,6 +199,7 @@ class Disk:
     def _drop(self, path: str) -> None:
         self._stamps.pop(path, None)
         self._errors.pop(path, None)
+        self._digests.pop(path, None)
         self._drop_text(path)
 
     def _drop_text(self, path: str) -> None:
@@ -187,12 +214,19 @@ class View:
         self.disk = disk
         self.looked_at: set[str] = set()
         """Files, and paths where nothing was found."""
+        self.inputs = Inputs()
         self._sources: dict[str, Source | None] = dict(own or {})
+
+    def without_texts(self) -> View:
+        """The same look, but it keeps no syntax tree alive."""
+        view = View(self.disk)
+        view.looked_at, view.inputs = self.looked_at, self.inputs
+        return view
 
     def showing(self, *sources: Source) -> View:
         """The same look, but with these texts in the place of their files."""
-        view = View(self.disk)
-        view.looked_at, view._sources = self.looked_at, dict(self._sources)
+        view = self.without_texts()
+        view._sources = dict(self._sources)
         for source in sources:
             view._sources.update(
                 dict.fromkeys([canonical(source.path), real_path(source.path)], source)
@@ -200,10 +234,11 @@ class View:
         return view
 
     def stamp(self, path: str) -> Stamp:
-        stamp = self.disk.stamp(path)
+        stamp, path = self.disk.stamp(path), sys.intern(path)
+        self.inputs.note("path", path, sys.intern(self.disk.state(path)))
         # A folder that exists is left out: what happens inside it does not matter by itself.
         if stamp != FOLDER:
-            self.looked_at.add(sys.intern(path))
+            self.looked_at.add(path)
         if stamp.target and stamp.kind == "file":
             self.look_at([stamp.target])
         return stamp
@@ -230,4 +265,5 @@ class View:
                 self._sources[path] = self.disk.source(path)
             except SourceError:
                 self._sources[path] = None
+            self.inputs.note("text", path, self.disk.digest(path))
         return self._sources[path]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import copy
+import json
 import os
 from collections.abc import Callable, Iterable
 from math import inf
@@ -45,8 +46,8 @@ class ProjectResolver:
         self.unanswered: set[Unanswered] = set()
         self._view: View = asker.view
         # A question may wait long for jedi, and must not keep the analysis's syntax trees alive.
-        self._asker = asker._replace(view=View(asker.view.disk))
-        self._asker.view.looked_at = asker.view.looked_at
+        self._asker = asker._replace(view=asker.view.without_texts())
+        self.inputs = asker.view.inputs
         self._packages = packages
         self._answers = answers
         self._interrupt = interrupt
@@ -88,7 +89,7 @@ class ProjectResolver:
         top, _, rest = dotted.partition(".")
         if top in known.PACKAGES:
             return known.lookup(dotted)
-        if not rest or top in STANDARD_LIBRARY or not self._packages.may_use_torch(top):
+        if not rest or top in STANDARD_LIBRARY or not self._may_use_torch(top):
             return None
         return self._ask(AboutName(self._packages, dotted))
 
@@ -107,7 +108,11 @@ class ProjectResolver:
 
     def others(self, *groups: Iterable[str]) -> list[Source] | None:
         root = next(iter((*self._layout.homes, *self._layout.roots.named.values())), None)
-        paths = files_with(self._view.disk, root, list(map(sorted, groups))) if root else []
+        if root is None:
+            return []
+        words = [sorted(group) for group in groups]
+        paths = files_with(self._view.disk, root, words)
+        self.inputs.note("search", json.dumps([root, words]), repr(paths))
         if paths is None or len(paths) > _MOST_OTHERS:
             return None
         return list(filter(None, map(self._view.source, paths)))
@@ -125,7 +130,19 @@ class ProjectResolver:
         answer = self._answers.get(question, self._asker)
         if answer is None or answer.has_failed:
             self.unanswered.add("pending" if answer is None else "timed out")
+        else:
+            self.inputs.add(answer.inputs)
         return answer and answer.typed
+
+    def _location(self, package: str) -> Location | None:
+        location = self._packages.find(package)
+        self.inputs.note("location", package, repr(location))
+        return location
+
+    def _may_use_torch(self, package: str) -> bool:
+        may_use = self._packages.may_use_torch(package)
+        self.inputs.note("uses torch", package, repr(may_use))
+        return may_use
 
     def _module_at(self, location: Location | None, changes: list[Change]) -> ProjectModule | None:
         if location is None:
@@ -177,13 +194,15 @@ class ProjectResolver:
         for change in _in_order(changes):
             if not isinstance(change, Change):
                 beside = usual and usual == find_in(self._view, [folder], name)
-                if self._packages.find(name) if change == "installed" else beside:
+                if self._location(name) if change == "installed" else beside:
                     break
                 continue
             if change.folder is None:
                 return None
             starts = [folder, *self._layout.homes]
-            folders = {real_path(change.folder.replace(WORKING, start)) for start in starts}
+            written = [change.folder.replace(WORKING, start) for start in starts]
+            self._view.look_at(above for path in written for above in upwards(path))  # For links.
+            folders = set(map(real_path, written))
             found = {find_in(self._view, [one], name) for one in folders}
             modules = [place for place in found if place and (place.file or usual is None)]
             if modules:
@@ -197,7 +216,7 @@ class ProjectResolver:
         if found and found.file:
             return found
         # A folder of logs called `wandb` does not hide the installed package.
-        installed = self._packages.find(name)
+        installed = self._location(name)
         if installed and installed.file:
             return None
         guessed = SearchPath((*roots.folders, *guesses), roots.named).find(self._view, name)

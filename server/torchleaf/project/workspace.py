@@ -21,6 +21,7 @@ from torchleaf.project.environments.choice import BadPython, Environment, find_e
 from torchleaf.project.environments.packages import Packages
 from torchleaf.project.imports import Layout, layout_of
 from torchleaf.project.inference.answers import Answers, Asker
+from torchleaf.project.present import Present
 from torchleaf.project.resolver import ProjectResolver
 from torchleaf.source.errors import SourceError
 from torchleaf.source.text import Source
@@ -105,17 +106,26 @@ class Workspace:
                 self._analyses[key] = _Record(key, source.path, asker.view.looked_at)
                 self._answers.carry_over(asker)
             layout = layout_of(asker.view, os.path.dirname(key))
-            sites = self._environment(asker.view, layout, python).site_packages
-            if not layout.homes:
-                # A package in site-packages imports its neighbours.
-                sites = tuple(dict.fromkeys([layout.base, *sites]))
-            if sites not in self._packages:
-                self._packages[sites] = Packages(sites)
+            packages = self._packages_for(asker.view, layout, python)
             self._analysis_count += 1
             if self._is_server and self._analysis_count % _ANALYSES_PER_SWEEP == 0:
                 self._sweep()
-            packages = self._packages[sites]
             return ProjectResolver(asker, layout, packages, self._answers, self._interrupt)
+
+    def present(self, path: str, python: str | None = None) -> Present:
+        """For telling whether a stored result of this file still holds. Raises BadPython."""
+        view = View(self._disk)
+        with self._lock:
+            layout = layout_of(view, os.path.dirname(real_path(path)))
+            return Present(self._disk, self._packages_for(view, layout, python), canonical(path))
+
+    def adopt(self, path: str, looked_at: Iterable[str]) -> None:
+        """A stored result stands for the file's analysis, so a server watches what that read."""
+        if self._is_server:
+            view, key = View(self._disk), real_path(path)
+            view.look_at(looked_at)
+            with self._lock:
+                self._analyses[key] = _Record(key, path, view.looked_at)
 
     def environment(self, path: str, python: str | None = None) -> Environment:
         """The environment of the file at `path`, whose setting is `python`. Raises BadPython."""
@@ -261,6 +271,15 @@ class Workspace:
         buffers = self._disk.buffers
         # A copy has no syntax tree.
         buffers.update({key: buffers[key].edited(()) for key in buffers.keys() - active})
+
+    def _packages_for(self, view: View, layout: Layout, python: str | None) -> Packages:
+        sites = self._environment(view, layout, python).site_packages
+        if not layout.homes:
+            # A package in site-packages imports its neighbours.
+            sites = tuple(dict.fromkeys([layout.base, *sites]))
+        if sites not in self._packages:
+            self._packages[sites] = Packages(sites)
+        return self._packages[sites]
 
     def _environment(self, view: View, layout: Layout, python: str | None) -> Environment:
         python = self._python or python

@@ -5,12 +5,14 @@ from __future__ import annotations
 import os
 import sys
 import time
-from collections.abc import Generator
+from collections.abc import Generator, Iterable
 from contextlib import ExitStack, closing
 
-from torchleaf.cli.checking.checker import Checker, Job
+from torchleaf.cli.checking.job import Job
 from torchleaf.cli.checking.outcomes import Outcome
+from torchleaf.cli.checking.project import Project
 from torchleaf.cli.console import Console
+from torchleaf.lsp.collector import take_over
 
 # Starting a worker takes about as long as checking this many files.
 _FILES_PER_WORKER = 8
@@ -25,26 +27,30 @@ def available_cores() -> int:
 
 def check_all(job: Job, cores: int) -> list[Outcome]:
     """In the order of the job's paths."""
-    workers = min(cores, len(job.paths) // _FILES_PER_WORKER)
-    if workers > 1:
-        from torchleaf.cli.checking.workers import in_workers
-
-        outcomes = in_workers(job, workers)
-    else:
-        outcomes = _in_this_process(job)
-    with closing(outcomes):
-        by_path = _collect(outcomes, job)
+    with closing(Project(job)) as project:
+        by_path = {path: outcome for path in job.paths if (outcome := project.recall(path))}
+        if due := [path for path in job.paths if path not in by_path]:
+            with closing(_checked(project, due, cores)) as outcomes:
+                by_path |= _collect(outcomes, job, len(due))
     return [by_path[path] for path in job.paths]
 
 
-def _in_this_process(job: Job) -> Generator[Outcome, None, None]:
-    with closing(Checker(job)) as checker:
-        yield from map(checker, job.paths)
+def _checked(project: Project, paths: list[str], cores: int) -> Generator[Outcome, None, None]:
+    workers = min(cores, len(paths) // _FILES_PER_WORKER)
+    if workers > 1:
+        from torchleaf.cli.checking.workers import in_workers
+
+        yield from in_workers(project.job, paths, workers)
+    else:
+        from torchleaf.cli.checking.checker import Checker
+
+        take_over()
+        yield from map(Checker(project), paths)
 
 
-def _collect(outcomes: Generator[Outcome, None, None], job: Job) -> dict[str, Outcome]:
+def _collect(outcomes: Iterable[Outcome], job: Job, total: int) -> dict[str, Outcome]:
     done: dict[str, Outcome] = {}
-    log, total = Console(sys.stderr), len(job.paths)
+    log = Console(sys.stderr)
     deadline = time.monotonic() + _SECONDS_WITHOUT_PROGRESS
     with ExitStack() as stack:
         advance = None

@@ -1,53 +1,30 @@
-"""Checks or fixes one file at a time, in this process or in a worker. It writes nothing."""
+"""Checks or fixes one file at a time, in this process or in a worker. It writes no program."""
 
 from __future__ import annotations
 
 import gc
-import os
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
-from torchleaf.analysis.results import Finding, Offer, detached
+from torchleaf.analysis.results import Finding, Offer
 from torchleaf.check.report import Report, configured, examine, unchecked_code
 from torchleaf.check.settling import gaps_of
 from torchleaf.cli.checking.outcomes import Outcome, Rewrite
+from torchleaf.cli.checking.project import Project
 from torchleaf.cli.errors import trouble_of
 from torchleaf.cli.positions import format_place
-from torchleaf.project.discovery import is_excluded_or_installed
-from torchleaf.project.disk import absolute, canonical, is_inside, real_path
+from torchleaf.project.disk import canonical, real_path
 from torchleaf.project.files import SourceFile, read_bytes, read_file
-from torchleaf.project.settings import SEVERITIES, Settings, SettingsLoader
-from torchleaf.project.workspace import Workspace
-from torchleaf.rules.base.catalogue import all_rules
 from torchleaf.rules.base.wording import say
 from torchleaf.source.text import Source, Span
 from torchleaf.views.actions import fix_all, fixes_for_each
 
 
-class Job(NamedTuple):
-    paths: list[str]
-    overrides: dict[str, object]
-    """Settings from the command line."""
-    python: str | None
-    min_severity: str
-    list_fixes: bool
-    fix: bool
-    unsafe_fixes: bool
-    piped: bytes | None = None
-    """The content of the only path, if it came from standard input."""
-    show_unknown: bool = False
-
-    def shows(self, finding: Finding) -> bool:
-        return SEVERITIES.index(finding.weight) <= SEVERITIES.index(self.min_severity)
-
-
 class Checker:
-    def __init__(self, job: Job) -> None:
-        self._job = job
-        self._settings = SettingsLoader(all_rules(), job.overrides)
-        self._failures: list[str] = []
-        self._workspace = Workspace(job.python, on_failure=self._failures.append)
-        self._spellings = {real_path(path): path for path in job.paths}
+    def __init__(self, project: Project) -> None:
+        self._project, self._job = project, project.job
+        self._settings, self._workspace = project.settings, project.workspace
+        self._asked: set[str] = set()
+        """The other files whose settings have had a say in the current file's outcome."""
 
     def __call__(self, path: str) -> Outcome:
         outcome = Outcome(path)
@@ -55,13 +32,12 @@ class Checker:
             self._check(outcome)
         except Exception as error:
             outcome.trouble = trouble_of(error, path)
-        outcome.warnings = list(dict.fromkeys(self._failures))
-        self._failures.clear()
+        outcome.findings = self._project.as_spelt(outcome.findings)
+        outcome.warnings = list(dict.fromkeys(self._project.failures))
+        self._project.failures.clear()
+        self._asked.clear()
         gc.collect(0)  # The analysis is one large cycle, and still young.
         return outcome
-
-    def close(self) -> None:
-        self._workspace.close()
 
     def _check(self, outcome: Outcome) -> None:
         settings = self._settings.for_file(outcome.path)
@@ -69,7 +45,8 @@ class Checker:
         key = canonical(outcome.path)
         file = self._read(key)
         source = file.source if file else self._workspace.source(key)
-        report = self._examine(source, settings)
+        resolver = self._workspace.resolver(source, settings.python)
+        report = examine(source, settings, resolver, is_excluded=self._is_excluded)
         outcome.skipped, outcome.left_out = source.describe_skipped(), source.left_out()
         gaps = gaps_of(report.judged.results)
         outcome.unfollowed = len(gaps)
@@ -79,15 +56,16 @@ class Checker:
             if self._job.show_unknown
         ]
         findings = [*self._configured(report.findings), *unchecked_code(source, settings)]
-        outcome.findings, outcome.checked = detached(findings, self._as_spelt), True
+        outcome.findings, outcome.checked = findings, True
         # The findings are in the outcome by now, so a fix that fails does not lose them.
         if file and self._job.fix:
             outcome.rewrite = self._rewrite(file, report, source)
             cures = (cure for finding in findings for cure in report.cures_of(finding))
             others = {real_path(cure.place.span.source.path) for cure in cures} - {real_path(key)}
-            outcome.cured_in = sorted(filter(None, map(self._spellings.get, others)))
+            outcome.cured_in = sorted(filter(None, map(self._project.spellings.get, others)))
         if self._job.list_fixes and outcome.rewrite is None:
-            outcome.findings = detached(self._with_fixes(report, findings), self._as_spelt)
+            outcome.findings = self._with_fixes(report, findings)
+        self._project.keep(outcome, source, resolver, self._asked)
 
     def fix_across(self, outcomes: list[Outcome]) -> None:
         """Adds the fixes that one file's analysis has for another, each on top of all so far."""
@@ -108,15 +86,13 @@ class Checker:
         source = (earlier.fixed if earlier else file.source).edited(())
         self._workspace.set_buffer(source)
         script = self._workspace.source(canonical(finder))
-        report = self._examine(script, self._settings.for_file(finder))
+        settings = self._settings.for_file(finder)
+        resolver = self._workspace.resolver(script, settings.python)
+        report = examine(script, settings, resolver, is_excluded=self._is_excluded)
         if rewrite := self._rewrite(file, report, source):
             count = rewrite.findings + (earlier.findings if earlier else 0)
             target.rewrite = rewrite._replace(findings=count)
             self._workspace.set_buffer(rewrite.fixed.edited(()))
-
-    def _examine(self, source: Source, settings: Settings) -> Report:
-        resolver = self._workspace.resolver(source, settings.python)
-        return examine(source, settings, resolver, is_excluded=self._is_excluded)
 
     def _rewrite(self, file: SourceFile, report: Report, source: Source) -> Rewrite | None:
         def is_wanted(finding: Finding) -> bool:
@@ -136,23 +112,13 @@ class Checker:
         return read_file(path) if self._job.fix else None
 
     def _is_excluded(self, path: str) -> bool:
-        is_named = real_path(path) in self._spellings
-        return not is_named and is_excluded_or_installed(path, self._settings.for_folder)
-
-    def _spelling(self, source: Source) -> str:
-        real, here = real_path(source.path), absolute(os.curdir)
-        nearby = os.path.relpath(source.path, here) if is_inside(source.path, here) else source.path
-        return self._spellings.get(real, nearby)
-
-    def _as_spelt(self, source: Source) -> Source:
-        copy = source.edited(())
-        copy.path = self._spelling(source)
-        return copy
+        self._asked.add(path)
+        return self._project.is_excluded(path)
 
     def _configured(self, findings: list[Finding]) -> Iterator[Finding]:
         """The settings of the file that a finding lies in have the last word."""
         for finding in findings:
-            settings = self._settings.for_file(self._spelling(finding.span.source))
+            settings = self._project.settings_of(finding.span.source.path)
             if settings.enabled(finding.rule):
                 yield configured(finding, settings)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 
 from torchleaf.analysis.results import SEVERITIES, Finding
-from torchleaf.cli.checking.checker import Job
+from torchleaf.cli.checking.job import Job
 from torchleaf.cli.checking.outcomes import Outcome
 from torchleaf.cli.console import count
 

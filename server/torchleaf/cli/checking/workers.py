@@ -17,8 +17,9 @@ from queue import SimpleQueue
 
 import torchleaf
 from torchleaf.children import Child
-from torchleaf.cli.checking.checker import Checker, Job
+from torchleaf.cli.checking.job import Job
 from torchleaf.cli.checking.outcomes import Outcome
+from torchleaf.cli.checking.project import Project
 from torchleaf.cli.errors import Trouble, trouble_of
 from torchleaf.lsp.collector import take_over
 
@@ -26,9 +27,9 @@ _GRACE_SECONDS = 30
 _START = f"import sys; sys.path[:] = sys.argv[1:]; import {__name__} as m; m.serve()"
 
 
-def in_workers(job: Job, number: int) -> Generator[Outcome, None, None]:
+def in_workers(job: Job, paths: list[str], number: int) -> Generator[Outcome, None, None]:
     """Each path's outcome, in any order. Closing the iterator ends the workers."""
-    waiting = deque(job.paths)
+    waiting = deque(paths)
     done: SimpleQueue[Outcome] = SimpleQueue()
     workers = [_Worker(job) for _ in range(number)]
 
@@ -41,7 +42,7 @@ def in_workers(job: Job, number: int) -> Generator[Outcome, None, None]:
     try:
         for thread in threads:
             thread.start()
-        for _ in job.paths:
+        for _ in paths:
             yield done.get()
     finally:
         waiting.clear()
@@ -53,10 +54,13 @@ def in_workers(job: Job, number: int) -> Generator[Outcome, None, None]:
 
 def serve() -> None:
     """A worker's life: it reads a job, then answers each path with its outcome."""
+    from torchleaf.cli.checking.checker import Checker  # The parent has no use for the analysis.
+
     take_over()
     requests, replies = sys.stdin.buffer, sys.stdout.buffer
     sys.stdout = sys.stderr  # A stray `print` must not get among the replies.
-    with suppress(EOFError), closing(Checker(pickle.load(requests))) as checker:
+    with suppress(EOFError), closing(Project(pickle.load(requests))) as project:
+        checker = Checker(project)
         while True:
             replies.write(pickle.dumps(checker(pickle.load(requests))))
             replies.flush()

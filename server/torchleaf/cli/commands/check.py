@@ -12,9 +12,10 @@ from torchleaf.analysis.results import Finding
 from torchleaf.check.merging import merge
 from torchleaf.cli import formats
 from torchleaf.cli.checking.batch import available_cores, check_all
-from torchleaf.cli.checking.checker import Checker, Job
 from torchleaf.cli.checking.inputs import find_files, not_excluded
+from torchleaf.cli.checking.job import Job
 from torchleaf.cli.checking.outcomes import Outcome
+from torchleaf.cli.checking.project import Project
 from torchleaf.cli.checking.summary import describe_fixed, summarise
 from torchleaf.cli.checking.writing import spare, write
 from torchleaf.cli.console import Console
@@ -22,7 +23,7 @@ from torchleaf.cli.errors import Trouble, trouble_of
 from torchleaf.cli.options import add_output_format, add_python
 from torchleaf.project.environments.choice import find_environment
 from torchleaf.project.settings import SEVERITIES, SettingsLoader
-from torchleaf.rules.base.catalogue import all_rules
+from torchleaf.rules.base.catalogue import rule_names
 from torchleaf.source.errors import SourceError
 from torchleaf.source.limits import MAX_NOTEBOOK_BYTES
 
@@ -35,8 +36,10 @@ def run(parser: ArgumentParser, arguments: list[str]) -> int:
     job, strays = _plan(options, troubles)
     outcomes = check_all(job, options.jobs)
     if job.piped is None and any(outcome.cured_in for outcome in outcomes):
-        with closing(Checker(job)) as checker:
-            checker.fix_across(outcomes)
+        from torchleaf.cli.checking.checker import Checker
+
+        with closing(Project(job)) as project:
+            Checker(project).fix_across(outcomes)
     has_fixes = any(outcome.rewrite for outcome in outcomes)
     spare(outcomes, strays)
     troubles += [outcome.trouble for outcome in outcomes if outcome.trouble]
@@ -90,6 +93,7 @@ def _parse(parser: ArgumentParser, arguments: list[str]) -> Namespace:
     add("--show-unknown", action="store_true", help="also list the calls that were not followed")
     add("--force-exclude", action="store_true", help="apply `exclude` to named files too")
     add("--stdin-filename", metavar="PATH", help="read standard input as if it were this file")
+    add("--no-cache", action="store_true", help="neither read nor write stored results")
     add_python(parser)
     jobs_help = "the most processes to use (default: one for each core)"
     add("-j", "--jobs", type=_positive, default=available_cores(), metavar="N", help=jobs_help)
@@ -119,7 +123,7 @@ def _positive(text: str) -> int:
 def _plan(options: Namespace, troubles: list[Trouble]) -> tuple[Job, frozenset[str]]:
     """With the paths that may be read but not written."""
     overrides = {"select": options.select, "ignore": options.ignore}
-    loader = SettingsLoader(all_rules(), overrides)
+    loader = SettingsLoader(rule_names(), overrides)
     if options.python:
         find_environment(options.python)  # Refuses a wrong one before any work is done.
     strays: frozenset[str] = frozenset()
@@ -143,6 +147,7 @@ def _plan(options: Namespace, troubles: list[Trouble]) -> tuple[Job, frozenset[s
         unsafe_fixes=options.unsafe_fixes,
         piped=piped,
         show_unknown=options.show_unknown,
+        uses_cache=not options.no_cache,
     )
     return job, strays
 

@@ -12,6 +12,7 @@ from functools import cached_property
 from torchleaf.project.disk import Disk, View, real_path
 from torchleaf.project.environments.choice import list_folder, read_text
 from torchleaf.project.imports import Location, SearchPath
+from torchleaf.project.inputs import digest
 
 _SETUPTOOLS_MAP = r"(?m)^MAPPING\b[^=\n]*=\s*(\{.*\})\s*$"
 _EDITABLES_MAP = r"(?m)\.map_module(\(.*\))\s*$"
@@ -46,6 +47,12 @@ class Packages:
                 elif name.endswith(".py") and name.startswith(("__editable__", "_editable_impl_")):
                     named = _editable_modules(os.path.join(site, name)) | named
         return SearchPath(tuple(dict.fromkeys(map(real_path, folders))), named)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """The name of a package's record holds its version, so this changes with an upgrade."""
+        names = [name for site in self._listings.values() for name in site if name != "__pycache__"]
+        return digest(repr([self.path, names]))
 
     def find(self, name: str) -> Location | None:
         if name not in self._found:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from torchleaf.analysis.resolver import Typed
 from torchleaf.project.disk import real_path
 from torchleaf.project.imports import is_site_packages
+from torchleaf.project.inputs import Inputs
 
 if TYPE_CHECKING:
     from torchleaf.children import Child
@@ -26,6 +27,7 @@ class Answer(NamedTuple):
     """The project's paths that the answer depends on."""
     failure: str = ""
     """What became of jedi's process, if it gave no answer. Another try may get one."""
+    inputs: Inputs = Inputs()
 
     @property
     def has_failed(self) -> bool:
@@ -60,8 +62,9 @@ class JediProcess:
                 return Answer(None, failure=f"gave no answer within {TIMEOUT_SECONDS:g} s")
             except OSError as error:
                 return Answer(None, failure=f"could not start: {error}")
-        typed, looked_at = json.loads(reply)
-        return Answer(typed and Typed(typed[0], tuple(typed[1])), tuple(looked_at))
+        typed, looked_at, inputs = json.loads(reply, object_pairs_hook=_shared)
+        typed = typed and Typed(typed[0], tuple(typed[1]))
+        return Answer(typed, tuple(looked_at), inputs=Inputs(inputs))
 
     def stop(self) -> None:
         """Ends the child. The next question starts another."""
@@ -96,6 +99,11 @@ class JediProcess:
         child, self._child = self._child, None
         if child is not None:
             child.end()
+
+
+def _shared(pairs: list[tuple[str, object]]) -> dict[str, object]:
+    """A server keeps many answers, and most name the same files."""
+    return {sys.intern(k): sys.intern(v) if isinstance(v, str) else v for k, v in pairs}
 
 
 def _start() -> Child:

@@ -15,6 +15,7 @@ from torchleaf.project.disk import Disk, View, upwards
 from torchleaf.project.imports import SearchPath, is_site_packages
 from torchleaf.project.inference.child.describe import describe
 from torchleaf.project.inference.child.modules import ReadOnlyEnvironment, evict_if_changed
+from torchleaf.project.inputs import Inputs
 from torchleaf.source.text import Source
 
 
@@ -39,6 +40,20 @@ class Inference:
         if "dotted" in self._request:
             return []
         return [p for p in self._view.looked_at if not any(map(is_site_packages, upwards(p)))]
+
+    def inputs(self) -> Inputs:
+        """An installed package's files are many and large, so they are not read for a digest."""
+        inputs, disk = Inputs(), self._view.disk
+        for path, state in self._view.inputs.get("path", {}).items():
+            is_file = disk.stamp(path).kind == "file"
+            if any(map(is_site_packages, upwards(path))):
+                if is_file:
+                    inputs.note("version", path, disk.size_and_time(path))
+            elif path != self._request.get("path"):  # That text came from the asker.
+                inputs.note("path", path, state)
+                if is_file:
+                    inputs.note("text", path, disk.digest(path))
+        return inputs
 
     def _script(self, text: str, path: str | None, base: str) -> Any:
         # A project that is passed in reads no `.jedi/` settings.

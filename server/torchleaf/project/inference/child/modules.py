@@ -72,6 +72,7 @@ class _Modules(InferenceStateSameProcess):
             return None, None
         if location.file is None:
             return ImplicitNSInfo(full_name, list(location.folders)), True
+        self._environment.view.stamp(location.file + "i")  # jedi reads a stub by itself.
         source = self._environment.view.source(location.file)
         if source is None:
             return None, None

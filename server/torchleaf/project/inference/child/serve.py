@@ -27,11 +27,14 @@ def serve() -> None:
         question = infer.Inference(request)
         try:
             typed = question.answer()
+        except MemoryError:  # Another try may have more, so this is no answer.
+            raise
         except Exception:
             # jedi fails on some code. That is one more way not to know.
             traceback.print_exc()
             typed = None
-        print(json.dumps([typed, question.looked_at()]), file=replies, flush=True)
+        reply = [typed, question.looked_at(), question.inputs()]
+        print(json.dumps(reply), file=replies, flush=True)
         del question
         modules.trim_cache()
 
