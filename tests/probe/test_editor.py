@@ -65,10 +65,22 @@ async def test_the_result_stays_in_the_hover_until_its_code_changes(editor, tmp_
 @pytest.mark.parametrize("place", ["randn", "w.grad"])
 async def test_verify_fix(editor, tmp_path, place):
     uri = editor.open(tmp_path / "a.py", BUG)
-    assert [one.command for one in await commands(editor, uri, place)] == [PROBE, VERIFY]
+    menu = [one.title for one in await editor.actions(uri, place) if getattr(one, "edit", None)]
+    offered = await commands(editor, uri, place)
+    assert [one.command for one in offered] == [PROBE, VERIFY, VERIFY]
+    assert [one.arguments[0]["fix"] for one in offered[1:]] == menu[:2]
+    assert (await execute(editor, VERIFY, uri, place, fix=menu[1]))["fix"] == menu[1]
     answer = await execute(editor, VERIFY, uri, place)
+    assert answer["fix"] == menu[0]
     grads = [answer[when]["tensor"]["has_grad"] for when in ("before", "after")]
     assert grads == [False, True] and answer["fix"] and answer["summary"].startswith("Before")
+
+
+async def test_verify_a_fix_inside_a_print(editor, tmp_path):
+    program = "import torch\ny = torch.ones(2, requires_grad=True) * 2\nprint(y.numpy())\n"
+    uri = editor.open(tmp_path / "a.py", program)
+    answer = await execute(editor, VERIFY, uri, "y.numpy")
+    assert [answer[when]["status"] for when in ("before", "after")] == ["raised", "observed"]
 
 
 async def test_an_unsaved_import_is_part_of_the_slice(editor, tmp_path):

@@ -75,15 +75,16 @@ def test_a_wrong_input(tmp_path, text):
         sliced(tmp_path, at(UNCALLED, "self.first(x)"), text)
 
 
-@pytest.mark.parametrize(("move", "expected"), [(".cuda()", False), ("", True)])
+@pytest.mark.parametrize(("move", "expected"), [(".cuda()", (False, False)), ("", (True, None))])
 def test_a_model_that_is_an_argument(tmp_path, move, expected):
+    """Whether a gradient comes back through a model that is not there cannot be known."""
     program = f"""
         import torch
         def attack(model, x, labels):
             x = x.detach().requires_grad_(){move}  # here
             torch.nn.functional.cross_entropy(model(x), labels).backward()
     """
-    assert leaf_and_grad(probed(tmp_path, program)) == (expected, expected)
+    assert leaf_and_grad(probed(tmp_path, program)) == expected
 
 
 def test_an_array_from_a_file(tmp_path):

@@ -50,7 +50,7 @@ def read_request(arguments: Any, settings: object) -> Request:
         _typed(values, "fix", str, None),
         dict(parse_input(str(given)) for given in _typed(values, "inputs", list, [])),
         tuple(parse_launcher(launcher)) if launcher else (),
-        Options(backend, seconds, int(memory)),
+        Options(backend, seconds, int(memory), tuple(map(str, _typed(values, "args", list, [])))),
     )
 
 

@@ -100,7 +100,7 @@ class Probes:
                 piece = slice_of(self._analyst, report, target, inputs)
             except ProbeError:  # An input no longer names a stand-in.
                 continue
-            if piece.body == answered.result.slice.body:
+            if answered.result.slice.body in (piece.body, (piece.fallback or piece).body):
                 return target.sighting
         return None
 

@@ -10,17 +10,18 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from subprocess import TimeoutExpired
 from typing import Any
 
 from torchleaf.children import Child, in_thread
-from torchleaf.runtime.agent.worker import MARK
+from torchleaf.runtime.agent.worker import MARK, READ_PROGRAM
 from torchleaf.runtime.errors import Cancelled, ProbeError
 
 _AGENT = Path(__file__).parent / "agent"
 _START_SECONDS = 600
 """Long, as a launcher may wait in a cluster's queue."""
-_GRACE_SECONDS = 30
-_READ_PROGRAM = "import json, sys; exec(json.loads(sys.stdin.buffer.readline()))"
+_SILENT_SECONDS = 60
+"""While it runs a slice, the agent sends a sign of life ten times a second."""
 
 # Imports the agent from memory, so that nothing is installed or written on the other machine.
 _LOADER = """\
@@ -55,8 +56,10 @@ def _sources() -> dict[str, tuple[bool, str]]:
     return sources
 
 
-def _program(request: dict[str, Any] | None, idle_seconds: float) -> str:
-    return f"SOURCES = {_sources()!a}\n{_LOADER}worker.serve({request!a}, {idle_seconds})\n"
+def _program(request: dict[str, Any] | None, idle_seconds: float, may_fork: bool) -> str:
+    loader = f"SOURCES = {_sources()!a}\n{_LOADER}"
+    serve = f"worker.serve(LOADER, {request!a}, {idle_seconds}, {may_fork})"
+    return f"LOADER = {loader!a}\nexec(LOADER)\n{serve}\n"
 
 
 def parse_launcher(text: str) -> list[str]:
@@ -103,11 +106,15 @@ class Runner:
     """Runs one attempt at a time. A local agent stays warm until it has been idle for a while."""
 
     def __init__(
-        self, python: str | None, launcher: Sequence[str] = (), idle_seconds: float = 300
+        self,
+        python: str | None,
+        launcher: Sequence[str] = (),
+        idle_seconds: float = 300,
+        may_fork: bool = True,
     ) -> None:
         if python is None and not launcher:
             raise ProbeError("the environment has no Python interpreter; choose one with --python")
-        self._launcher, self._idle_seconds = launcher, idle_seconds
+        self._launcher, self._idle_seconds, self._may_fork = launcher, idle_seconds, may_fork
         self._process: _Process | None = None
         self.python = python
         """The interpreter that is started. Behind a launcher, the one that last answered."""
@@ -121,8 +128,8 @@ class Runner:
         if not self._launcher and not self.is_warm:
             self.close()
             assert self.python is not None
-            self._process = _Process([self.python, "-c", _READ_PROGRAM], self.python)
-            self._process.send(json.dumps(_program(None, self._idle_seconds)) + "\n")
+            self._process = _Process([self.python, "-c", READ_PROGRAM], self.python)
+            self._process.send(f"{_program(None, self._idle_seconds, self._may_fork)!a}\n")
 
     def close(self) -> None:
         process, self._process = self._process, None
@@ -152,15 +159,14 @@ class Runner:
         if self._launcher:
             # Python reads a program from standard input to its end, so no request can follow it.
             self._process = _Process([*self._launcher, "-"], f"`{shlex.join(self._launcher)}`")
-            self._process.send(_program(request, 0), last=True)
+            self._process.send(_program(request, 0, self._may_fork), last=True)
         self.warm_up()
         process = self._process
         assert process is not None
         if not process.is_ready:
             greeting = _next(process, _START_SECONDS, cancelled)
             if greeting is None:
-                cause = f": {words}" if (words := process.child.last_words()) else ""
-                raise ProbeError(f"{process.name} did not start the probe{cause}")
+                raise ProbeError(f"{process.name} did not start the probe: {self._cause(process)}")
             if "refused" in greeting:
                 return greeting
             process.is_ready = True
@@ -168,7 +174,19 @@ class Runner:
                 self.python = greeting["python"]
         if not self._launcher:
             process.send(json.dumps(request) + "\n")
-        return _next(process, request["seconds"] + _GRACE_SECONDS, cancelled)
+        return _next(process, _SILENT_SECONDS, cancelled)
+
+    def _cause(self, process: _Process) -> str:
+        child = process.child
+        with suppress(TimeoutExpired):
+            child.wait(1)
+        words = child.last_words()
+        if child.returncode == 0 and self._launcher:  # Python has run an empty program.
+            hint = "it must pass standard input on to Python, as `docker run -i` does"
+            return f"{words}; {hint}" if words else hint
+        return (
+            words or f"it {'did not answer' if child.returncode is None else child.how_it_ended()}"
+        )
 
 
 def _next(
@@ -182,4 +200,5 @@ def _next(
         with suppress(queue.Empty):
             if (message := process.messages.get(timeout=0.05)) != {}:
                 return message
+            deadline = time.monotonic() + seconds
     return None

@@ -23,7 +23,7 @@ from _torchleaf_agent import script
 """
 # `-c` puts the working folder on the path, where `python script` does not.
 _DROP_WORKING_FOLDER = "import sys\nif sys.path[0] == '': del sys.path[0]\n"
-_START = f"{_DROP_WORKING_FOLDER}{_LOAD_AGENT}script.main({_LOAD_AGENT!r})"
+MOST_GPUS = 64
 
 # Finds torch without importing it, which would take seconds.
 _INSPECT = f"""{_DROP_WORKING_FOLDER}
@@ -36,14 +36,15 @@ else:
 _INSPECT_SECONDS = 60
 
 
-def run_script(python: str, script: str, args: Sequence[str]) -> int:
-    """Do what `python script args...` does, with two simulated GPUs. Returns its exit status.
+def run_script(python: str, script: str, args: Sequence[str], gpus: int = 2) -> int:
+    """Do what `python script args...` does, with simulated GPUs. Returns its exit status.
 
     As in a shell, a script that a signal kills gives 128 plus the signal's number.
     """
     _check_script(script)
     _check_interpreter(python)
-    with subprocess.Popen([python, "-c", _START, script, *args]) as child, _signals_for(child):
+    start = f"{_DROP_WORKING_FOLDER}{_LOAD_AGENT}script.main({_LOAD_AGENT!r}, {gpus})"
+    with subprocess.Popen([python, "-c", start, script, *args]) as child, _signals_for(child):
         status = child.wait()
     return status if status >= 0 else 128 - status
 

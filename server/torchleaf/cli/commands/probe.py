@@ -26,7 +26,11 @@ from torchleaf.runtime.runner import Runner, parse_launcher
 
 
 def run(parser: ArgumentParser, arguments: list[str]) -> int:
-    options = _parse(parser, arguments)
+    # A `--` that comes first only protects a path that starts with a dash.
+    end = arguments.index("--") if "--" in arguments else len(arguments)
+    if not any(":" in word for word in arguments[:end]):
+        end = len(arguments)
+    options = _parse(parser, arguments[:end])
     place = parse_address(options.place)
     if place.line is None:
         parser.error(f"name a line too, as in {place.path}:12")
@@ -42,7 +46,8 @@ def run(parser: ArgumentParser, arguments: list[str]) -> int:
             piece = _slice(place, options, environment)
             if (log := Console(sys.stderr)).is_terminal:
                 log.print(f"Running the slice for `{log.plain(piece.name)}`; Ctrl-C stops it.")
-            limits = Options(options.backend, options.timeout, math.ceil(options.memory))
+            memory, args = math.ceil(options.memory), tuple(arguments[end + 1 :])
+            limits = Options(options.backend, options.timeout, memory, args)
             result = probe(piece, runner, limits)
     console = Console(sys.stdout)
     if options.output_format == "json":
@@ -56,6 +61,7 @@ def run(parser: ArgumentParser, arguments: list[str]) -> int:
 
 def _parse(parser: ArgumentParser, arguments: list[str]) -> Namespace:
     parser.epilog = (
+        "Arguments for your script follow a `--`, as in train.py:12 -- --width 8. "
         "This runs your code with your permissions. It refuses writes, child processes and "
         "connections, but is no sandbox against hostile code."
     )

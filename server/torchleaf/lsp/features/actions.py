@@ -52,8 +52,9 @@ async def actions(session: Session, params: types.CodeActionParams) -> list[prob
         offers = []
         if (not only or is_asked_for(_QUICK_FIX)) and (span := snapshot.span(uri, params.range)):
             offers += _quick_fixes(session, snapshot, span)
-            has_fix = any(not offer.action.title.startswith("Ignore") for offer in offers)
-            probes[:] = () if only else probe.offers(session, snapshot, span, has_fix)
+            titles = [offer.action.title for offer in offers]
+            fixes = [title for title in titles if not title.startswith("Ignore")]
+            probes[:] = () if only else probe.offers(session, snapshot, span, fixes)
         if only:
             found = [
                 fix_all.at_once(session, snapshot, uri, k) for k in fix_all.KINDS if is_asked_for(k)

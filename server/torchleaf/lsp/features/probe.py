@@ -56,8 +56,8 @@ def register(session: Session) -> None:
     session.on_close.append(lambda uri: session.change(lambda: session.probes.forget(uri)))
 
 
-def offers(session: Session, snapshot: Snapshot, span: Span, has_fix: bool) -> list[Action]:
-    """For the worker thread."""
+def offers(session: Session, snapshot: Snapshot, span: Span, fixes: list[str]) -> list[Action]:
+    """For the worker thread. `fixes` are the titles in the menu."""
     report = session.analyst.report(snapshot) if is_trusted(session) else None
     if report is None:
         return []
@@ -68,11 +68,12 @@ def offers(session: Session, snapshot: Snapshot, span: Span, has_fix: bool) -> l
     place = snapshot.location(span.start, span.start)
     position = {"line": place.range.start.line, "character": place.range.start.character}
     name = " ".join(target.sighting.name.split())
-    titles = {PROBE: f"Probe {f'`{name}`' if len(name) <= 40 else 'this tensor'} with torch"}
-    if found and has_fix:
-        titles[VERIFY_FIX] = "Verify the fix with torch"
-    arguments = [{"uri": place.uri, "position": position}]
-    commands = [types.Command(title, name, arguments=arguments) for name, title in titles.items()]
+    where = {"uri": place.uri, "position": position}
+    title = f"Probe {f'`{name}`' if len(name) <= 40 else 'this tensor'} with torch"
+    commands = [types.Command(title, PROBE, arguments=[where])]
+    for number, fix in enumerate(dict.fromkeys(fixes) if found else ()):
+        title = f"Verify with torch: {fix}" if number else "Verify the fix with torch"
+        commands.append(types.Command(title, VERIFY_FIX, arguments=[{**where, "fix": fix}]))
     if session.capability("text_document.code_action.code_action_literal_support"):
         return [types.CodeAction(command.title, command=command) for command in commands]
     return [*commands]

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
-import resource
 import sys
 import traceback
 import types
@@ -13,92 +13,96 @@ from typing import Any
 
 import torch
 
-from . import guard, simulation
+from . import arguments, backends, guard, system
+from .hydra_settings import with_hydra_settings
+from .passes import Passes
 from .stand_ins import StandIn
 from .watching import Watch
 
-_OUT_OF_MEMORY = re.compile(r"out of memory|can't allocate memory|not enough memory|bad_alloc")
-_NEEDS_TWO_GPUS = re.compile(r"DataParallel|cuda:1|cuda\(1\)")
+Message = dict[str, Any]
+
+_OUT_OF_MEMORY = re.compile(r"can't allocate memory|not enough memory|bad_alloc|Cannot allocate")
 _LONGEST_MESSAGE = 2000
 
 
-def _is_present(backend: str) -> bool:
-    module = getattr(torch.backends if backend == "mps" else torch, backend, None)
-    return module is not None and bool(module.is_available())
-
-
-def _choose(body: str) -> str:
-    """A real device, unless the code asks for one that this machine lacks."""
-    if _is_present("cuda"):
-        lacks_second = _NEEDS_TWO_GPUS.search(body) and torch.cuda.device_count() < 2
-        return "simulated" if lacks_second else "cuda"
-    for backend in ("mps", "xpu"):
-        if _is_present(backend) and (backend in body or "cuda" not in body):
-            return backend
-    return "simulated"
-
-
-def _hide_devices() -> None:
-    for module in (torch.cuda, torch.backends.mps, torch.xpu, torch.accelerator):
-        vars(module).update(is_available=lambda: False, device_count=lambda: 0)
-
-
-def _limit_memory(megabytes: int) -> None:
-    """Makes a large allocation fail at once, before it is filled. Only Linux counts `mmap` in."""
-    if sys.platform == "linux":
-        with open("/proc/self/statm") as file:
-            used = int(file.read().split()[5]) * resource.getpagesize()
-        hard = resource.getrlimit(resource.RLIMIT_DATA)[1]
-        limit = used + (megabytes << 20)
-        resource.setrlimit(resource.RLIMIT_DATA, (limit if hard < 0 else min(limit, hard), hard))
-
-
-def attempt(request: dict[str, Any], send: Callable[[dict[str, Any]], None]) -> None:
+def attempt(request: Message, send: Callable[[Message], None], forked: bool) -> None:
     """Sends the backend as soon as it is known, then what the guard denies, and the outcome."""
-    guard.install(os.getcwd(), lambda denial: send({"denial": denial}))
+    guard.install(os.getcwd(), lambda denial: send({"denial": denial}), may_fork=forked)
     torch.set_num_threads(1)
-    backend = request["backend"]
+    # Otherwise a kernel's error is raised at some later line.
+    os.environ.update(request["environment"], CUDA_LAUNCH_BLOCKING="1")
+    backend, why = request["backend"], None
     if backend == "auto":
-        backend = _choose(request["body"])
-    send({"backend": backend})
-    if backend.startswith("simulated"):
-        simulation.install(data=backend == "simulated")
-    elif backend == "cpu":
-        _hide_devices()
-    elif not _is_present(backend):
-        send({"refused": f"torch {torch.__version__} in {sys.executable} has no {backend} device"})
+        backend, why = backends.choose(request["named"], request["gpus"])
+    send({"backend": backend, "why": why})
+    if backend not in backends.KINDS:
+        for name in request["environment"]:
+            del os.environ[name]  # The simulation must see the slice set it.
+    try:
+        backends.enter(backend, request["named"], max(2, request["gpus"]))
+    except backends.Unusable as error:
+        other = "" if backend in backends.KINDS else ". `--backend cpu` runs without them"
+        send({"refused": f"{error}{other}", "done": True})
         return
-    if backend.startswith(("simulated", "cpu")):  # A GPU's driver maps more than it uses.
-        _limit_memory(request["first_memory"] if backend == "simulated" else request["memory"])
+    if backend not in backends.KINDS:  # A GPU's driver maps more than it uses.
+        system.limit_memory(request["first_memory" if backend == "simulated" else "memory"])
     StandIn.gpu = "cuda" if backend.startswith("simulated") else backend
     StandIn.place = StandIn.gpu if request["on_gpu"] else "cpu"
     StandIn.input_place = StandIn.gpu if request["on_gpu"] == "all" else "cpu"
     if request["varied"]:
         StandIn.varied, StandIn.batch, StandIn.size = request["varied"] == "all", 4, 16
-    send(_run(request))
+    if request["rehearse"]:
+        _rehearse(request, send)
+    else:
+        send({**_run(request, backend), "done": True})
 
 
-def _run(request: dict[str, Any]) -> dict[str, Any]:
+def _rehearse(request: Message, send: Callable[[Message], None]) -> None:
+    """Finds out which GPUs the slice asks for, by running it up to its first use of one."""
+    from .simulation import processes
+
+    def finish() -> None:
+        names = os.environ.keys() & request["rehearse"]
+        send({"environment": {name: os.environ[name] for name in names}, "done": True})
+        os._exit(0)
+
+    processes.use_gpu = finish
+    _run(request, "simulated")
+    finish()
+
+
+def _run(request: Message, backend: str) -> Message:
     watch = Watch(request["through_grad"])
     main = sys.modules["__main__"] = types.ModuleType("__main__")
-    vars(main).update({"__file__": request["path"], "StandIn": StandIn, request["watch"]: watch})
-    sys.argv = [request["path"]]
+    vars(main).update({"__file__": request["path"], request["watch"]: watch})
+    vars(main).update(StandIn=StandIn, Passes=Passes, with_hydra_settings=with_hydra_settings)
+    sys.argv = [request["path"], *request["args"]]
+    invented = arguments.stand_in_for_required(bool(request["varied"]))
+    Passes.patience = request["seconds"] / 6
+    if request["folder"]:
+        with contextlib.suppress(OSError):  # A launcher's machine may not have it.
+            os.chdir(request["folder"])
     torch.manual_seed(0)
     error = None
     try:
         exec(compile(request["body"], guard.SLICE, "exec", dont_inherit=True), vars(main))
+        backends.synchronize(backend)
     except BaseException as raised:
         error = _described(raised)
     guard.await_threads()
     if error and error["out_of_memory"]:
         return {"stopped": "memory"}
+    answer = {"error": error, "invented": invented, "missed_places": sorted(Passes.missed)}
     try:
-        return {**watch.result(request["has_backward"], error is None), "error": error}
+        answer.update(watch.result(request["adds_backward"] and error is None))
+        if error is None:
+            backends.synchronize(backend)
     except Exception as raised:
-        return {"error": error or {**_described(raised), "ours": True}}
+        answer["error"] = error or {**_described(raised), "ours": True}
+    return answer
 
 
-def _described(error: BaseException) -> dict[str, Any]:
+def _described(error: BaseException) -> Message:
     lines = [
         line
         for frame, line in traceback.walk_tb(error.__traceback__)
@@ -110,5 +114,6 @@ def _described(error: BaseException) -> dict[str, Any]:
         "message": message,
         "line": lines[-1] if lines else None,
         "out_of_memory": isinstance(error, MemoryError) or bool(_OUT_OF_MEMORY.search(message)),
-        "ours": isinstance(error, simulation.NotModelledError),
+        "of_machine": backends.is_machine_fault(error),
+        "ours": type(error).__name__ == "NotModelledError",
     }

@@ -12,7 +12,7 @@ from typing import Any
 from . import frames
 
 
-def main(load_agent: str) -> None:
+def main(load_agent: str, gpus: int = 2) -> None:
     """Run `sys.argv[1]`. `load_agent` is source that imports this module as `script`."""
     del sys.argv[0]
     path = os.path.abspath(sys.argv[0])
@@ -21,7 +21,7 @@ def main(load_agent: str) -> None:
     frames.hide_from_tracebacks()
     with open(path, "rb") as file:
         code = compile(file.read(), path, "exec", dont_inherit=True)
-    simulate(load_agent)
+    simulate(load_agent, gpus)
 
     module = types.ModuleType("__main__")
     vars(module).update(
@@ -34,32 +34,28 @@ def main(load_agent: str) -> None:
     exec(code, vars(module))
 
 
-def simulate(load_agent: str) -> None:
+def simulate(load_agent: str, gpus: int = 2) -> None:
     """Turn the simulated GPUs on here, and in the processes that `multiprocessing` spawns."""
-    import torch
+    from . import backends
 
     try:
-        from . import simulation
-
-        simulation.install()
-    except (AttributeError, ImportError) as error:
-        print(
-            f"torchleaf: cannot simulate GPUs on torch {torch.__version__} "
-            f"in {sys.executable}: {error}",
-            file=sys.stderr,
-        )
+        backends.enter("simulated", gpus=gpus)
+    except backends.Unusable as error:
+        print(f"torchleaf: {error}", file=sys.stderr)
         sys.exit(2)
     frames.hide_from_warnings()
-    _cover_spawned_processes(f"{load_agent}script.simulate({load_agent!r})")
+    _cover_spawned_processes(load_agent)
 
 
-def _cover_spawned_processes(source: str) -> None:
+def _cover_spawned_processes(load_agent: str) -> None:
     """A spawned process first unpickles its preparation data, so that can carry code to run."""
     from multiprocessing import spawn
 
+    from .simulation import gpu_count
+
     class RunOnArrival:
         def __reduce__(self) -> tuple[Any, ...]:
-            return exec, (source, {})
+            return exec, (f"{load_agent}script.simulate({load_agent!r}, {gpu_count()})", {})
 
     prepare = spawn.get_preparation_data
 

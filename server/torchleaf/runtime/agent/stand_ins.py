@@ -34,6 +34,13 @@ class StandIn:
         return numpy.random.rand(*shape).astype(str(dtype).rpartition(".")[2])
 
     @classmethod
+    def memmap(cls, path: Any, dtype: Any = "uint8", *_: Any, shape: Any = None, **__: Any) -> Any:
+        """Zeros, which are good as token ids."""
+        import numpy
+
+        return numpy.zeros(shape or cls.size << 14, dtype)
+
+    @classmethod
     def function(cls, *args: Any, **kwargs: Any) -> torch.Tensor:
         first = next(
             tensor for tensor in (*args, *kwargs.values()) if isinstance(tensor, torch.Tensor)
@@ -71,7 +78,8 @@ class StandIn:
             x = next(
                 tensor for tensor in (*args, *kwargs.values()) if isinstance(tensor, torch.Tensor)
             )
-            x = torch.atleast_1d(x)
+            # The real model need not pass gradients back to its input.
+            x = torch.atleast_1d(x.detach() if StandIn.varied else x)
             x = x.reshape(len(x), -1).float().mean(1, keepdim=True) * self.weight
             for head in self.children():
                 layers = [layer for layer in head.modules() if isinstance(layer, torch.nn.Linear)]

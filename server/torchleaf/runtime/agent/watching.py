@@ -35,10 +35,6 @@ class _Sighting:
         self.reached = False
         """Whether a backward pass has gone through it."""
 
-    @property
-    def lacks_grad(self) -> bool:
-        return self.reached and not self.facts["has_grad"]
-
 
 class Watch:
     def __init__(self, through_grad: bool) -> None:
@@ -72,35 +68,37 @@ class Watch:
 
     def _after_backward(self, nodes: set[Any]) -> None:
         self._passes += 1
-        self._nodes |= nodes
+        # Only the latest are kept, as a loop may go on for thousands of passes.
+        self._nodes = nodes | self._nodes if self._passes < _MOST_SIGHTINGS else nodes
         leaves = {id(node.variable): node.variable for node in nodes if hasattr(node, "variable")}
         self._filled.update((key, leaf) for key, leaf in leaves.items() if _has_grad(leaf))
-        for sighting in self._sightings:
+        # A read of `.grad` sees what is there at that moment, whatever comes later.
+        for sighting in () if self._through_grad else self._sightings:
             is_reached = id(sighting.tensor) in leaves or sighting.tensor.grad_fn in nodes
             if is_reached or not sighting.reached:
                 sighting.facts, sighting.reached = _facts(sighting.tensor), is_reached
 
-    def result(self, has_backward: bool, finished: bool) -> dict[str, Any]:
-        """`has_backward` says whether the slice has a backward pass that is meant to reach it."""
+    def result(self, adds_backward: bool) -> dict[str, Any]:
         if not self._sightings:
             return {"other": self._other}
-        reached = [sighting for sighting in self._sightings if sighting.reached]
+        counted = [seen for seen in self._sightings if seen.reached or self._through_grad]
         # Of several passes or calls, the one that goes wrong is the one of interest.
-        chosen = next(
-            (seen for seen in reached if seen.lacks_grad), (reached or self._sightings)[-1]
-        )
-        if not reached:
-            chosen.facts = _facts(chosen.tensor)
-        is_added = finished and not reached and not (has_backward and self._passes)
-        if is_added and chosen.tensor.requires_grad:
+        lacking = (seen for seen in counted if not seen.facts["has_grad"])
+        trained = [seen for seen in self._sightings if seen.facts["requires_grad"]]
+        chosen = next(lacking, (counted or trained or self._sightings)[-1])
+        is_added = adds_backward and not counted and chosen.tensor.requires_grad
+        if is_added:
             _add_backward(chosen.tensor)
+        if not counted:
             chosen.facts = _facts(chosen.tensor)
-        kinds = {(seen.facts["is_leaf"], seen.facts["has_grad"]) for seen in reached}
+        kinds = {(seen.facts["is_leaf"], seen.facts["has_grad"]) for seen in counted}
         return {
             "tensor": chosen.facts,
             "first": chosen.first,
-            "added_backward": is_added and chosen.tensor.requires_grad,
-            "missed": finished and not reached and not is_added,
+            "added_backward": is_added,
+            "retains_grad": chosen.tensor.retains_grad,
+            "passes": self._passes,
+            "reached": bool(counted),
             "varies": len(kinds) > 1,
         }
 

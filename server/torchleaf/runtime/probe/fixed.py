@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from torchleaf.analysis.results import SEVERITIES
 from torchleaf.check.report import Report
 from torchleaf.fixes.fix import Fix
 from torchleaf.runtime.errors import ProbeError
@@ -22,15 +23,16 @@ class Comparison(NamedTuple):
 
 
 def compare(report: Report, offset: int, title: str | None = None) -> Comparison:
-    """For the best fix on offer at a position, or the one with this title. Raises ProbeError."""
+    """For the first fix in the menu there, or the one with this title. Raises ProbeError."""
     source = report.source
     statement = statement_at(source, offset)
     _, start, end = source.span(statement) if statement else (source, offset, offset)
-    for finding in findings_at(report, offset, offset) or findings_at(report, start, end):
-        fix = next(
-            (offered for offered in fixes_for(report, finding) if title in (None, offered.title)),
-            None,
+    found = findings_at(report, offset, offset) or findings_at(report, start, end)
+    for finding in sorted(found, key=lambda finding: SEVERITIES.index(finding.severity)):
+        menu = (
+            fix for cure in report.cures_of(finding) for fix in fixes_for(report, finding, cure)
         )
+        fix = next((offered for offered in menu if title in (None, offered.title)), None)
         named = finding.span.start if finding.span.source is source else offset
         before = target_at(report, named) or target_at(report, offset)
         if fix is None or before is None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import signal
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -19,7 +19,15 @@ LARGEST_LIMIT = 1e9
 _FIRST_MEMORY = 600
 """What a simulation with data may take before one without is tried: with torch, under 1 GB."""
 _MOST_DENIAL_NOTES = 3
-_DEVICE_ERROR = re.compile(r"same device|two devices|Input type .* weight type|must be on device")
+_REAL = ("cuda", "mps", "xpu")
+_DEVICE_ERROR = re.compile(
+    r"same device|two devices|Input type .* weight type|must be on device"
+    r"|is on \w+,? but expected on|Placeholder storage has not been allocated"  # These are MPS's.
+)
+_MISSING_GPU = re.compile(r"invalid device ordinal (\d+)")
+_MISSING_KIND = re.compile(r"(?:support for|compiled with) (mps|xpu)", re.IGNORECASE)
+_OBSERVE = "`torchleaf observe` runs the whole script"
+_GIVE_ARGUMENTS = "give the script's arguments after `--`, or in the setting `args`"
 _ABOUT_GRADIENTS = re.compile(
     rf"{_DEVICE_ERROR.pattern}|leaf|leaves|grad|backward|in-?place|cannot assign|to numpy"
 )
@@ -33,7 +41,7 @@ _NOT_THE_PROGRAMS = {
     "UnboundLocalError": "the slice lacks a name",
     "ImportError": "an import failed",
     "ModuleNotFoundError": "a package is missing",
-    "FileNotFoundError": "the slice needs a file, and runs in an empty folder",
+    "FileNotFoundError": "the slice needs a file that is not there",
     "SyntaxError": "this interpreter cannot run the slice",
 }
 
@@ -45,6 +53,8 @@ class Options:
     """For each run of the slice."""
     memory: int = 4096
     """In MB, on top of what loading torch takes."""
+    args: tuple[str, ...] = ()
+    """The script's own."""
 
 
 def probe(
@@ -52,9 +62,17 @@ def probe(
 ) -> Result:
     """Raises ProbeError if the slice cannot be started, and Cancelled."""
     if piece.obstacle is not None:
-        return Result.unrun(piece)
+        return replace(Result.unrun(piece), notes=(f"{_OBSERVE}.",))
     probing = _Probe(piece, runner, options, cancelled)
-    return probing.with_denials(probing.result())
+    result = probing.with_denials(probing.result())
+    if piece.fallback is None or result.status != "inconclusive":
+        return result
+    second = probe(piece.fallback, runner, options, cancelled)
+    if second.status == "inconclusive" and probing.has_read_all:
+        return result
+    note = f"A first slice, which reads the program's files, gave no answer: {result.reason}."
+    refused = tuple(dict.fromkeys((*result.refused, *second.refused)))
+    return replace(second, notes=(*second.notes, note), refused=refused)
 
 
 class _Probe:
@@ -63,15 +81,27 @@ class _Probe:
     ) -> None:
         self.piece, self.runner, self.options, self.cancelled = piece, runner, options, cancelled
         self.may_drop_data = options.backend in ("auto", "simulated")
-        first_memory = min(options.memory, _FIRST_MEMORY) if self.may_drop_data else options.memory
+        # What is read from a file has its data, whatever the backend.
+        is_thrifty = self.may_drop_data and piece.folder is None
+        first_memory = min(options.memory, _FIRST_MEMORY) if is_thrifty else options.memory
+        self.has_stand_ins = piece.has_stand_ins
+        self.has_read_all = False
+        """Whether the slice ran to its end."""
+        self.why_simulated: str | None = None
         self.denials: list[Answer] = []
         """Of all the runs."""
-        self.request = {
+        self.request: dict[str, Any] = {
             "body": piece.body,
             "path": piece.path,
             "watch": WATCH,
             "through_grad": piece.through_grad,
-            "has_backward": piece.has_backward,
+            "adds_backward": piece.adds_backward,
+            "args": list(options.args),
+            "folder": piece.folder,
+            "named": list(piece.devices.kinds),
+            "gpus": piece.devices.gpus,
+            "environment": {},
+            "rehearse": [],
             "backend": options.backend,
             "seconds": options.seconds,
             "memory": options.memory,
@@ -90,9 +120,31 @@ class _Probe:
         self.request.update(changes)
         return self.run()
 
-    def within_memory(self) -> Answer:
+    def on_a_backend(self) -> Answer:
+        """A fault of the machine is no answer, so `auto` goes on to the simulation."""
+        backend, variables = self.options.backend, self.piece.devices.variables
+        if variables and (backend == "auto" or backend in _REAL):
+            # No real GPU may be touched before it is known which ones the script allows itself.
+            rehearsal = self.run(backend="simulated-no-data", rehearse=list(variables))
+            if "stopped" in rehearsal:
+                return rehearsal
+            self.request["environment"] = rehearsal["environment"]
         answer = self.run()
-        if answer.get("stopped") != "memory" or not self.may_drop_data:
+        self.why_simulated = answer.get("why")
+        if backend == "auto" and answer.get("backend") in _REAL and _is_of_machine(answer):
+            self.why_simulated = f"the GPU failed: {_message(answer).partition('. ')[0]}"
+            answer = self.settle(backend="simulated")
+        # What the analysis could not work out, the run has shown.
+        if answer.get("backend", "").startswith("simulated"):
+            if match := _MISSING_GPU.search(_message(answer)):
+                answer = self.settle(backend=answer["backend"], gpus=max(8, int(match[1]) + 1))
+            elif match := _MISSING_KIND.search(_message(answer)):
+                answer = self.settle(backend=answer["backend"], named=[match[1].lower()])
+        return answer
+
+    def within_memory(self) -> Answer:
+        answer = self.on_a_backend()
+        if answer.get("stopped") != "memory" or not self.may_drop_data or self.piece.folder:
             return answer
         without_data = self.settle(backend="simulated-no-data")
         needs_values = (without_data.get("error") or {}).get("ours")
@@ -108,6 +160,9 @@ class _Probe:
         notes = [
             substitution for substitution in piece.substitutions if substitution != ADDED_BACKWARD
         ]
+        notes += answer.get("invented", ())
+        self.has_stand_ins |= bool(answer.get("invented"))
+        self.has_read_all = not (answer.get("error") or "stopped" in answer)
         if piece.has_stand_ins and _DEVICE_ERROR.search(_message(answer)):
             for which, words in _PLACEMENTS.items():
                 moved = self.run(on_gpu=which)
@@ -123,10 +178,13 @@ class _Probe:
             notes.append(ADDED_BACKWARD)
         result = Result(piece, "inconclusive", answer.get("backend"), substitutions=tuple(notes))
         result = replace(result, python=answer["python"], launcher=answer["launcher"])
+        result = replace(result, notes=tuple(self.about_the_run(answer)))
         if "stopped" in answer:
             return replace(result, reason=self.why_stopped(answer))
-        varied = self.varied(answer) if piece.has_stand_ins else answer
+        varied = self.varied(answer) if self.has_stand_ins else answer
         tensor = self.own_facts(answer.get("tensor"), varied.get("tensor"))
+        if tensor and tensor["has_grad"] is False and not self.would_show_grad(answer):
+            tensor = {**tensor, "has_grad": None}
         if error := answer.get("error"):
             result = replace(result, error=self.worded(error))
             for denial in reversed(answer["denials"]):
@@ -136,20 +194,44 @@ class _Probe:
                 return replace(result, reason=f"{reason}: {quoted(self.worded(error))}")
             return replace(result, status="raised", tensor=tensor)
         if tensor is None:
-            other = answer.get("other")
-            reason = (
-                f"is no tensor, but of type `{other}`" if other else "is never reached in the slice"
-            )
+            if other := answer.get("other"):
+                reason = f"is no tensor, but of type `{other}`"
+            elif answer["missed_places"]:
+                reason = f"is not reached in time; raise the time limit. {_OBSERVE}"
+            else:
+                reason = (
+                    f"is never reached in the slice; if an option leads there, {_GIVE_ARGUMENTS}"
+                )
             return replace(result, reason=f"`{piece.name}` {reason}")
         if tensor["is_leaf"] is None or (tensor["requires_grad"] is None and tensor["is_leaf"]):
-            return replace(result, reason=f"what `{piece.name}` is depends on the stand-ins")
+            reason = f"what `{piece.name}` is depends on the stand-ins. {_OBSERVE}"
+            return replace(result, reason=reason)
         return replace(
             result,
             status="observed",
             tensor=tensor,
-            notes=tuple(_remarks(answer)),
+            notes=(*result.notes, *_remarks(answer, tensor, piece.through_grad)),
             contradiction=self.contradiction(answer),
         )
+
+    def would_show_grad(self, answer: Answer) -> bool:
+        """Whether a `.grad` of None in the slice means the same in the program."""
+        tensor = answer["tensor"]
+        if not tensor["requires_grad"] or not (tensor["is_leaf"] or answer["retains_grad"]):
+            return True
+        if answer["missed_places"]:
+            return False
+        return bool(answer["passes"] or (self.piece.through_grad and self.piece.is_complete))
+
+    def about_the_run(self, answer: Answer) -> Iterator[str]:
+        named = self.request["named"]
+        if self.why_simulated:
+            why = self.why_simulated.partition("\n")[0].rstrip(".")
+            yield f"It ran on the simulation, as {why}."
+        if answer.get("backend", "").startswith("simulated") and named and "cuda" not in named:
+            yield f"A simulated CUDA GPU takes the place of `{named[0]}`."
+        for place in answer.get("missed_places", ()):
+            yield f"The loop was stopped before it came to {place}; raise the time limit to go on."
 
     def with_denials(self, result: Result) -> Result:
         """Names all that the guard refused. What stopped the slice is in the reason already."""
@@ -177,7 +259,7 @@ class _Probe:
     def own_facts(self, tensor: Answer | None, varied: Answer | None) -> Answer | None:
         """Leaves out what changes with the stand-ins, or else is not known without them."""
         piece = self.piece
-        if tensor is None or not piece.has_stand_ins:
+        if tensor is None or not self.has_stand_ins:
             return tensor
         if varied is None:
             sure = {"is_leaf" if name == "leaf" else name for name in piece.static}
@@ -191,17 +273,26 @@ class _Probe:
         """Why an error may be the slice's doing, and not the program's."""
         if error["ours"]:
             return "the probe cannot follow the slice here"
+        if _is_of_machine({"error": error}):
+            return "this machine's GPU failed; the backend `simulated` needs none"
+        if error["type"] == "SystemExit" and error["message"] == "2":  # Parsers end so.
+            return f"the slice refused its command line; {_GIVE_ARGUMENTS}"
         if _DENIED.search(error["message"]):
             return "the slice was denied a file, and a probe may write only in its own folder"
         if reason := _NOT_THE_PROGRAMS.get(error["type"]):
             return reason
         is_telling = _ABOUT_GRADIENTS.search(error["message"]) or self.uses_missing_grad(error)
-        if self.piece.has_stand_ins and not (is_telling and varied.get("error")):
+        if self.has_stand_ins and not (is_telling and varied.get("error")):
+            if not self.piece.has_stand_ins:
+                return f"the slice raised, perhaps for a made-up argument; {_GIVE_ARGUMENTS}"
             return "the slice raised, perhaps for a stand-in; `--input` sets a shape and dtype"
         # A statement that the slicer has missed would show as something that is not there.
         is_lack = error["type"] in ("AttributeError", "KeyError", "IndexError")
         is_cut = any(substitution != ADDED_BACKWARD for substitution in self.piece.substitutions)
-        if not is_telling and (is_lack or is_cut):
+        span = self.piece.lines.get(error["line"])
+        if is_lack and span and "argv" in span.text:
+            return f"the slice lacks an argument; {_GIVE_ARGUMENTS}"
+        if not is_telling and (is_lack or is_cut or self.piece.folder):
             return "the slice raised, perhaps for what it leaves out"
         return None
 
@@ -251,11 +342,20 @@ def _message(answer: Answer) -> str:
     return str((answer.get("error") or {}).get("message", ""))
 
 
-def _remarks(answer: Answer) -> list[str]:
+def _is_of_machine(answer: Answer) -> bool:
+    return bool((answer.get("error") or {}).get("of_machine"))
+
+
+def _remarks(answer: Answer, tensor: Answer, through_grad: bool) -> list[str]:
     remarks = []
     if answer["varies"]:
         remarks.append("It differs between passes or calls; this is one that gets no gradient.")
-    if answer["missed"] and answer["tensor"]["requires_grad"]:
+    if tensor["has_grad"] is None:
+        cause = "no backward pass in the slice reaches it"
+        if answer["tensor"]["has_grad"]:
+            cause = "that depends on the stand-ins"
+        remarks.append(f"Whether it gets a gradient is not known: {cause}. {_OBSERVE}.")
+    elif answer["passes"] and tensor["requires_grad"] and not (answer["reached"] or through_grad):
         remarks.append("The program's backward pass does not reach it.")
     for key in ("is_leaf", "requires_grad"):
         if answer["first"][key] != answer["tensor"][key]:

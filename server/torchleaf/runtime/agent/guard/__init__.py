@@ -7,6 +7,7 @@ none, and `kernel` stops the writes of other native code, where the system can.
 from __future__ import annotations
 
 import contextlib
+import copy
 import errno
 import getpass
 import multiprocessing
@@ -19,6 +20,8 @@ from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any
 
+import torch
+
 from . import announcing, kernel
 from .policy import Policy
 
@@ -28,11 +31,11 @@ _CACHES = "XDG_CACHE_HOME MPLCONFIGDIR NUMBA_CACHE_DIR CUDA_CACHE_PATH".split()
 _THREAD_SECONDS = 0.5
 
 
-def install(folder: str, report: Callable[[dict[str, Any]], None]) -> None:
+def install(folder: str, report: Callable[[dict[str, Any]], None], may_fork: bool) -> None:
     """Guards this process and its forks for good. `report` hears of each refusal at once."""
     folders = [os.path.realpath(path) for path in (folder, _keep_compiler_cache())]
     _move_caches(folder)
-    _fork_by_default()
+    _fork_by_default() if may_fork else _load_data_here()
     _note_where_threads_start()
     announcing.install()
     kernel.confine(folders)
@@ -58,8 +61,8 @@ def _keep_compiler_cache() -> str:
     """Torch's usual one, as `torch.compile` would otherwise take half a minute on every run."""
     try:
         user = getpass.getuser()
-    except (KeyError, OSError):  # A container may have no name for its user.
-        user = f"uid_{os.getuid()}"
+    except (KeyError, OSError, ImportError):  # A container may have no name for its user.
+        user = f"uid_{os.getuid()}" if sys.platform != "win32" else "unknown_user"
     cache = os.path.join(tempfile.gettempdir(), f"torchinductor_{user}")
     with contextlib.suppress(OSError):
         os.makedirs(cache, exist_ok=True)
@@ -73,6 +76,7 @@ def _move_caches(folder: str) -> None:
     """What libraries write for themselves goes to the folder, so that they need no exception."""
     sys.dont_write_bytecode = True
     tempfile.tempdir = os.environ["TMPDIR"] = folder
+    os.environ["HF_HUB_OFFLINE"] = "1"  # A model is read from the cache, or not at all.
     cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
     for name, part in (("TORCH_HOME", "torch"), ("HF_HOME", "huggingface")):
         os.environ.setdefault(name, os.path.join(cache, part))  # Downloaded models stay readable.
@@ -83,6 +87,19 @@ def _fork_by_default() -> None:
     """Only a fork inherits the guard. `set_start_method` would stop the slice from calling it."""
     default: Any = multiprocessing.context._default_context
     default._default_context = multiprocessing.get_context("fork")
+
+
+def _load_data_here() -> None:
+    """A `DataLoader` gets no workers: one that is spawned would run the whole script, unguarded."""
+    loader: Any = torch.utils.data.DataLoader
+    loader._get_iterator = lambda self: single(_without_workers(self))
+    single: Any = torch.utils.data.dataloader._SingleProcessDataLoaderIter
+
+
+def _without_workers(loader: Any) -> Any:
+    loader = copy.copy(loader)
+    vars(loader).update(num_workers=0, timeout=0)
+    return loader
 
 
 def _note_where_threads_start() -> None:

@@ -7,13 +7,14 @@ import os
 import re
 import socket
 import sys
+import tempfile
 from collections.abc import Callable
 from functools import partial
 from types import FrameType
 from typing import Any
 
 WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
-_STREAM = re.compile(r"/dev/(null|zero|stdout|stderr|tty|fd/[12])")
+_STREAM = re.compile(r"/dev/(null|zero|stdout|stderr|tty|fd/[12])|nul")
 _LEAVES_NO_DATABASE = re.compile(r"|:memory:|file:(:memory:.*|.*[?&]mode=(ro|memory)\b.*)")
 _MAY_START = re.compile(
     r"multiprocessing\.popen_fork"  # A DataLoader's workers, which inherit the guard.
@@ -26,7 +27,7 @@ _OWN_HOSTS = (None, "", "localhost", "127.0.0.1", "::1", "0.0.0.0", "::", socket
 
 class Policy:
     def __init__(self, folders: list[str]) -> None:
-        self._folders = tuple(folder + os.sep for folder in folders)
+        self._folders = tuple(os.path.normcase(folder) + os.sep for folder in folders)
         entry, change = self._entry, partial(self._file, "change")
         self.checks: dict[str, Callable[..., str | None]] = {
             "open": self._open,
@@ -56,6 +57,8 @@ class Policy:
             "os.system": _start,
             "os.fork": _start,
             "os.forkpty": _start,
+            "os.startfile": _start,
+            "_winapi.CreateProcess": lambda program, line, _: _start(program or line),
             "os.kill": _signal,
             "os.killpg": _signal,
             "socket.connect": self._connect,
@@ -69,7 +72,7 @@ class Policy:
         }
 
     def _outside(self, verb: str, real: str) -> str | None:
-        is_inside = (real + os.sep).startswith(self._folders)
+        is_inside = (os.path.normcase(real) + os.sep).startswith(self._folders)
         return None if is_inside else f"{verb} {_quoted(real)}"
 
     def _file(self, verb: str, path: Any, at: int | None = None) -> str | None:
@@ -118,6 +121,8 @@ def located(path: Any, at: int | None = None) -> str:
         if os.path.isabs(name):
             return name
         return os.path.join(os.getcwd() if at is None or at < 0 else located(at), name)
+    if sys.platform == "win32":  # It cannot say, and to open a file for writing was judged before.
+        return os.path.join(tempfile.gettempdir(), str(path))
     if sys.platform == "darwin":
         import fcntl
 
@@ -136,6 +141,7 @@ def _look_up(host: object, *_: object) -> str | None:
 def _start(program: Any = None, arguments: Any = (), *_: object) -> str | None:
     if _MAY_START.fullmatch(_asker()):
         return None
+    program = program or arguments or None  # On Windows, `subprocess` gives only a command line.
     if program is None:
         return "fork its process"
     is_shell = isinstance(arguments, list) and arguments[:2] == ["/bin/sh", "-c"]
@@ -145,6 +151,8 @@ def _start(program: Any = None, arguments: Any = (), *_: object) -> str | None:
 
 
 def _signal(process: int, number: int) -> str | None:
+    if sys.platform == "win32":
+        return None if process == os.getpid() else f"signal the process {process}"
     with contextlib.suppress(ProcessLookupError):
         if number and (process < 0 or os.getsid(process) != os.getsid(0)):
             return f"signal the process {process}"

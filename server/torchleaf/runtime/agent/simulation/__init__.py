@@ -1,4 +1,4 @@
-"""Two simulated GPUs: tensors stay on the CPU, and their storage carries a device label.
+"""Simulated GPUs: tensors stay on the CPU, and their storage carries a device label.
 
 `calls` sees each Python call into torch and decides where its new tensors belong. `operators`
 sees the kernels that the call runs, labels their results and refuses mixed devices. The other
@@ -7,7 +7,9 @@ modules replace one part of torch each.
 
 from __future__ import annotations
 
+import os
 import threading
+from collections.abc import Sequence
 
 import torch
 
@@ -27,10 +29,10 @@ from . import (
 )
 from .calls import CallMode
 from .operators import OperatorMode
-from .state import machine, replace
+from .state import VISIBLE, gpu_count, machine, replace
 from .unmodelled import NotModelledError
 
-__all__ = ["NotModelledError", "install"]
+__all__ = ["NotModelledError", "gpu_count", "install", "try_out"]
 
 _PARTS = (
     attributes,
@@ -49,17 +51,20 @@ _OPERATOR_MODE = OperatorMode()  # type: ignore[no-untyped-call]
 _CALL_MODE = CallMode()
 
 
-def install(*, data: bool = True) -> None:
-    """Give this process two simulated GPUs, for good, in this thread and in those started later.
+def install(*, data: bool = True, gpus: int = 2, aliases: Sequence[str] = ()) -> None:
+    """Give this process simulated GPUs, for good, in this thread and in those started later.
 
-    With `data=False`, floating-point tensors take no memory and have no values.
+    With `data=False`, floating-point tensors take no memory and have no values. `aliases` are
+    other kinds of GPU, such as "mps", whose names then mean the simulated ones too.
     """
     if machine.installed:
         if data != machine.has_data:
             raise RuntimeError(f"the simulated GPUs are already installed with data={not data}")
         return
     machine.installed = True
-    machine.has_data = data
+    machine.has_data, machine.aliases = data, tuple(aliases)
+    machine.gpus = machine.visible = gpus
+    machine.inherited = os.environ.get(VISIBLE)
     for part in _PARTS:
         part.install()
     gradients.install(CallMode)
@@ -67,6 +72,18 @@ def install(*, data: bool = True) -> None:
         no_data.install()
     _cover_new_threads()
     _enter_modes()
+
+
+def try_out() -> None:
+    """Raises if a move goes wrong. It leaves no trace."""
+    if not gpu_count():
+        return
+    was_used = machine.gpu_used
+    leaf = torch.ones(1, requires_grad=True)
+    moved = leaf.cuda()
+    if moved.is_leaf or not (moved * 2).is_cuda:
+        raise RuntimeError("a move has no effect")
+    machine.gpu_used = was_used
 
 
 def _enter_modes() -> None:

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from .state import GPUS, front_for, replace, resolve
+from .state import GPUS, front_for, machine, replace, resolve
 
 _CpuGenerator = torch.Generator
 # Mixed into a GPU's seed. Mersenne Twister reads only the low 32 bits.
@@ -83,7 +83,7 @@ def check_generator(generator: torch.Generator | None, device: torch.device) -> 
 
 def install() -> None:
     replace(torch, Generator=front_for(_CpuGenerator, _new_generator))
-    replace(torch.cuda, default_generators=_defaults)
+    replace(torch.cuda, default_generators=_defaults[: machine.gpus])
     # `torch.manual_seed` may have been called already.
     for generator in _defaults:
         generator.manual_seed(torch.initial_seed())

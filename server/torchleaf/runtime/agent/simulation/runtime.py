@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from .state import GPUS, gpu, replace, thread
+from .state import gpu, gpu_count, machine, replace, thread
 
 _MEMORY = 80 * 2**30
 
@@ -27,10 +27,6 @@ class _Properties(NamedTuple):
     warp_size: int = 32
     is_integrated: int = 0
     is_multi_gpu_board: int = 0
-
-
-def _device_count() -> int:
-    return len(GPUS)
 
 
 def _current_index() -> int:
@@ -70,19 +66,30 @@ def _compile_nothing() -> None:
     replace(torch, compile=compile_eagerly)
 
 
+def _answer_to(kind: str) -> None:
+    """Code for another kind of GPU finds one, and gets the simulated ones."""
+    for module in (getattr(torch, kind), getattr(torch.backends, kind, None)):
+        if module is not None:
+            replace(module, is_available=lambda: True, is_built=lambda: True)
+    quiet = dict.fromkeys(("synchronize", "empty_cache", "manual_seed", "set_device"), _no_effect)
+    replace(getattr(torch, kind), device_count=gpu_count, **quiet)
+
+
 def install() -> None:
     _compile_nothing()
+    for kind in machine.aliases:
+        _answer_to(kind)
     replace(
         torch.cuda,
         _initialized=True,
         _is_in_bad_fork=lambda: False,
-        is_available=lambda: True,
+        is_available=lambda: gpu_count() > 0,
         _exchange_device=_exchange_device,
         _maybe_exchange_device=_exchange_device,
         _get_device_properties=lambda index: _Properties(),
     )
     for module in (torch.cuda, torch.cuda.random):
-        replace(module, device_count=_device_count)
+        replace(module, device_count=gpu_count)
     for module in (torch.cuda, torch.cuda.memory):
         replace(
             module,
@@ -100,7 +107,7 @@ def install() -> None:
         _cuda_setDevice=_exchange_device,
         _cuda_canDeviceAccessPeer=lambda device, peer: device != peer,
         _accelerator_getAccelerator=lambda: torch.device("cuda"),
-        _accelerator_deviceCount=_device_count,
+        _accelerator_deviceCount=gpu_count,
         _accelerator_getDeviceIndex=_current_index,
         _accelerator_setDeviceIndex=_exchange_device,
         _accelerator_exchangeDevice=_exchange_device,

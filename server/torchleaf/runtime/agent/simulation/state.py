@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import threading
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -10,7 +11,9 @@ import torch
 
 CPU = torch.device("cpu")
 META = torch.device("meta")
-GPUS = (torch.device("cuda", 0), torch.device("cuda", 1))
+GPUS = tuple(torch.device("cuda", index) for index in range(64))
+"""All that there can be. See `gpu_count`."""
+VISIBLE = "CUDA_VISIBLE_DEVICES"
 
 
 class Placement(NamedTuple):
@@ -24,6 +27,11 @@ class Placement(NamedTuple):
 class _Machine:
     installed = False
     has_data = True
+    gpus = visible = 2
+    # The value of `VISIBLE` that the process came with, which is about the real GPUs.
+    inherited: str | None = None
+    # Other kinds of GPU, such as "mps", whose names mean the simulated ones too.
+    aliases: tuple[str, ...] = ()
     # Set by `torch.set_default_tensor_type(torch.cuda.FloatTensor)`.
     gpu_by_default = False
     gpu_used = False
@@ -42,13 +50,25 @@ machine = _Machine()
 thread = _Thread()
 
 
+def gpu_count() -> int:
+    """The script may hide GPUs until it first uses one. Each that it lists is taken to exist."""
+    listed = None if machine.gpu_used else os.environ.get(VISIBLE)
+    if listed is not None and listed != machine.inherited:
+        entries = [entry.strip() for entry in listed.split(",")]
+        ends = [n for n, entry in enumerate(entries) if not entry or entry.startswith("-")]
+        machine.visible = min(machine.gpus, len(entries), *ends)
+    return machine.visible
+
+
 def gpu(index: int | None = None) -> torch.device:
     """The GPU with this index, or the current one."""
     if index is None:
         index = thread.gpu_index
-    if not 0 <= index < len(GPUS):
+    if not (count := gpu_count()):
+        raise RuntimeError("No CUDA GPUs are available")
+    if not 0 <= index < count:
         raise RuntimeError(
-            f"CUDA error: invalid device ordinal {index} (there are {len(GPUS)} simulated GPUs)"
+            f"CUDA error: invalid device ordinal {index} (there are {count} simulated GPUs)"
         )
     return GPUS[index]
 
@@ -58,7 +78,7 @@ def resolve(device: Any) -> torch.device:
     if isinstance(device, (str, torch.device)):
         with torch._C.DisableTorchFunction():
             parsed = torch.device(device)
-        if parsed.type == "cuda":
+        if parsed.type == "cuda" or parsed.type in machine.aliases:
             return gpu(parsed.index)
         return CPU if parsed.type == "cpu" else parsed
     if hasattr(device, "__index__"):

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from .state import GPUS, front_for, gpu, replace, resolve, thread
+from .state import GPUS, front_for, gpu, machine, replace, resolve, thread
 from .unmodelled import not_modelled
 
 
@@ -91,7 +91,7 @@ class Stream:
         pass
 
 
-_defaults = {device: Stream(device) for device in GPUS}
+_defaults: dict[torch.device, Stream] = {}
 
 
 class _Selected(threading.local):
@@ -128,6 +128,8 @@ def _generic(native: type, on_gpu: Callable[..., object], kind: type) -> type:
 
 
 def install() -> None:
+    _defaults.update((device, Stream(device)) for device in GPUS[: machine.gpus])
+    _selected.streams.update(_defaults)
     replace(
         torch,
         Stream=_generic(torch.Stream, Stream, Stream),

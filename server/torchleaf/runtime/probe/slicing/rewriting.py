@@ -11,6 +11,7 @@ from torchleaf.runtime.probe.slicing.linking import Global, Linker
 from torchleaf.runtime.probe.slicing.selection import Selection
 from torchleaf.runtime.probe.slicing.substitutes import Substitutes, quote
 from torchleaf.runtime.probe.slicing.target import Target
+from torchleaf.runtime.probe.slicing.waiting import Waits
 from torchleaf.runtime.probe.tracing.tracer import Tracer
 from torchleaf.source.parsing import Skipped
 from torchleaf.source.syntax import (
@@ -37,6 +38,7 @@ class Plan(NamedTuple):
     where: Callable[[Source, ast.stmt], str]
     origins: dict[ast.stmt, tuple[Source, ast.stmt]]
     """For each new statement, the one that it was made from."""
+    waits: Waits
 
 
 def parsed(code: str) -> Any:
@@ -58,6 +60,8 @@ class Rewriter:
             outer, self._statement = self._statement, node
             is_target = node is plan.target.statement
             made: list[ast.stmt] = []
+            if any(node in awaited for awaited in plan.waits.values()):
+                made.append(parsed(f"Passes.come_to({plan.where(self._source, node)!r})"))
             if is_target and plan.alone:
                 made.append(ast.Expr(self._node(plan.target.anchor, watching=True)))
             if node in plan.selection.kept and not isinstance(node, Skipped):
@@ -118,6 +122,8 @@ class Rewriter:
             return self._stand_in(node)
         if isinstance(node, ast.Call) and node.args and last_name(node.func) in _PROGRESS_BARS:
             return self._node(node.args[0], watching)
+        if getattr(node, "id", "") == "__file__" and self._source is not self._plan.trace.source:
+            return ast.Constant(self._source.path)
         if isinstance(node, ast.Name | ast.Attribute):
             meaning = self._plan.linker.meaning(self._source, statement, node)
             if isinstance(meaning, Global):
@@ -179,9 +185,11 @@ class Rewriter:
         if isinstance(statement, ast.Assign):
             return item(statement.targets[0])
         assert isinstance(statement, ast.For)
-        batches: ast.ListComp = parsed("[_ for _ in range(2)]").value
+        is_long = statement in self._plan.waits
+        code = "(_ for _ in range(1000))" if is_long else "[_ for _ in range(2)]"
+        batches: ast.ListComp = parsed(code).value
         batches.elt = item(statement.target)
-        return batches
+        return self._cut(statement, batches) if is_long else batches
 
     def _mend(self, node: ast.stmt, new: Any) -> None:
         plan = self._plan
@@ -192,13 +200,20 @@ class Rewriter:
         elif isinstance(node, ast.Global):
             new.names = [plan.flat_name(Global(self._source, name)) for name in node.names]
         elif isinstance(node, ast.For) and node in self._training and not _is_short(node.iter):
-            cut: ast.Call = parsed("itertools.islice(_, 2)").value
-            cut.args[0], new.iter = new.iter, cut
+            new.iter = self._cut(node, new.iter)
+
+    def _cut(self, loop: ast.stmt, items: ast.expr) -> ast.expr:
+        awaited = self._plan.waits.get(loop, {})
+        places = list(dict.fromkeys(self._plan.where(home, node) for node, home in awaited.items()))
+        if not places:
             self._note("the loop is cut to two passes")
+            return ast.Call(parsed("itertools.islice").value, [items, ast.Constant(2)], [])
+        self._note(f"the loop is cut short once it has come to {' and '.join(places)}")
+        return ast.Call(parsed("Passes.until").value, [items, *map(ast.Constant, places)], [])
 
     def _two_passes(self, node: ast.While, new: Any) -> list[ast.stmt]:
-        self._note("the loop is cut to two passes")
-        loop = parsed("for _pass in range(2):\n    if not _: break")
+        loop = parsed("for _pass in itertools.count():\n    if not _: break")
+        loop.iter = self._cut(node, loop.iter)
         loop.body[0].test.operand = new.test
         loop.body += new.body
         return [loop]

@@ -18,7 +18,13 @@ from torchleaf.source.syntax import (
 )
 from torchleaf.source.text import Source
 
-_STAND_INS = Path(__file__).parents[2] / "agent" / "stand_ins.py"
+_AGENT = Path(__file__).parents[2] / "agent"
+_HELPERS = {
+    "StandIn.": "stand_ins.py",
+    "Passes.": "passes.py",
+    "with_hydra_settings(": "hydra_settings.py",
+}
+_FUTURE = "from __future__ import annotations\n"
 _OWN_IMPORTS = ("contextlib", "itertools", "torch")
 _WATCH = f"""\
 watched_tensors = []
@@ -151,8 +157,7 @@ def write(body: list[ast.stmt], origins: dict[ast.stmt, Any]) -> tuple[str, dict
 def standalone(title: str, notes: list[str], body: str, adds_backward: bool) -> str:
     """The script for people: the body, with what the probe's agent would give it."""
     comments = "".join(f"# {' '.join(line.split())}\n" for line in (title, *notes))
-    stand_ins = ""
-    if "StandIn." in body:
-        stand_ins = _STAND_INS.read_text(encoding="utf-8").split('"""', 2)[2].lstrip() + "\n\n"
+    files = [(_AGENT / name).read_text("utf-8") for use, name in _HELPERS.items() if use in body]
+    helpers = _FUTURE * bool(files) + "".join(text.split(_FUTURE)[1] + "\n\n" for text in files)
     ending = "for tensor in watched_tensors:\n" + _ADDED_BACKWARD * adds_backward + _REPORT
-    return f"{comments}{stand_ins}{_WATCH}\n\n{body}\n{ending}"
+    return f"{comments}{helpers}{_WATCH}\n\n{body}\n{ending}"

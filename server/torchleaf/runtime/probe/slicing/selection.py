@@ -11,6 +11,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from torchleaf.analysis.core.values import Obj
+from torchleaf.runtime.probe.slicing.devices import gpu_variables
 from torchleaf.runtime.probe.slicing.linking import Global, Linker
 from torchleaf.runtime.probe.tracing import outside
 from torchleaf.runtime.probe.tracing.runs import Run
@@ -128,9 +129,20 @@ class Selection:
             while self._pending:
                 self._wake(self._pending.pop())
             count = len(self.kept)
+            self._add_gpu_variables()
             self._add_unfollowed()
             if len(self.kept) == count and not self._pending:
                 return
+
+    def _add_gpu_variables(self) -> None:
+        """On a shared server, `CUDA_VISIBLE_DEVICES` says which GPU is the user's."""
+        for source in dict.fromkeys(self.kept.values()):
+            for node in filter(gpu_variables, index_of(source).parents):
+                for run in self._runs.get(node, ()):
+                    run.unwanted = False
+                    self.want(run)
+                if source is not self._trace.source and index_of(source).parents[node] is None:
+                    self.keep(node, source)
 
     def _wake(self, run: Run) -> None:
         if run in self.live or (run.parent is not None and run.parent not in self.live):

@@ -6,7 +6,8 @@ import ast
 import os
 import sys
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from operator import attrgetter
 
 from torchleaf.analysis.core.machine import Machine
@@ -16,17 +17,21 @@ from torchleaf.project.environments.choice import Environment
 from torchleaf.project.environments.packages import Packages
 from torchleaf.runtime.errors import ProbeError, Undecidable
 from torchleaf.runtime.probe.slicing import script
+from torchleaf.runtime.probe.slicing.devices import Devices, devices_in
 from torchleaf.runtime.probe.slicing.entries import call_of, entries_for, owner_of, source_of
+from torchleaf.runtime.probe.slicing.folder import is_at_hand, working_folder
 from torchleaf.runtime.probe.slicing.linking import Linker
 from torchleaf.runtime.probe.slicing.rewriting import Plan, Rewriter
 from torchleaf.runtime.probe.slicing.selection import Selection
 from torchleaf.runtime.probe.slicing.settings import drop_unread
 from torchleaf.runtime.probe.slicing.substitutes import Input, Substitutes, quote
 from torchleaf.runtime.probe.slicing.target import Target
+from torchleaf.runtime.probe.slicing.waiting import waits_of
 from torchleaf.runtime.probe.tracing.absences import Absences
 from torchleaf.runtime.probe.tracing.heap import objects
 from torchleaf.runtime.probe.tracing.runs import Run
 from torchleaf.runtime.probe.tracing.tracer import Tracer
+from torchleaf.source.effects import effects_of
 from torchleaf.source.index import index_of
 from torchleaf.source.parsing import UNKNOWN, Skipped
 from torchleaf.source.syntax import (
@@ -39,6 +44,7 @@ from torchleaf.source.text import Source, Span
 ADDED_BACKWARD = "no backward pass reaches it, so one is added"
 # The slice leaves progress bars out, and a missing torch gets a message of its own.
 _TAKEN_FOR_GRANTED = frozenset({"torch", "numpy", "tqdm", *sys.stdlib_module_names})
+_TRAINING_CALLS = frozenset("backward manual_backward grad fit".split())
 _FACTS = ("leaf", "requires_grad", "device", "dtype")
 
 
@@ -57,7 +63,14 @@ class Slice:
     substitutions: tuple[str, ...] = ()
     lines: Mapping[int, Span] = field(default_factory=dict)
     """The statement behind each line of the body."""
-    has_backward: bool = False
+    adds_backward: bool = False
+    is_complete: bool = False
+    """Whether it holds all that the program does to the tensor's gradient before it is read."""
+    devices: Devices = Devices()  # noqa: RUF009
+    folder: str | None = None
+    """Where it runs, if it reads the project's files."""
+    fallback: Slice | None = None
+    """The same with stand-ins for those files, in case they cannot be read."""
     has_stand_ins: bool = False
     has_guesses: bool = False
     """Whether the user has not given the shape and dtype of every stand-in."""
@@ -82,14 +95,23 @@ def make_slice(
         {name: value for name, value in known.items() if value is not None},
         sighting.through_grad,
     )
-    absences = Absences(installed, inputs)
-    m = Machine(report.source, report.resolver)
-    trace = m.listener = Tracer(m, absences, target.node, target.anchor)
-    run_machine(m, observe=False)
-    try:
-        return _Slicer(trace, target, installed, inputs).slice(bare)
-    except Undecidable as reason:
-        return Slice(bare.path, bare.name, bare.static, obstacle=str(reason))
+
+    def cut(reads: bool) -> Slice:
+        absences = Absences(installed, inputs, partial(is_at_hand, bare.path) if reads else None)
+        m = Machine(report.source, report.resolver)
+        trace = m.listener = Tracer(m, absences, target.node, target.anchor)
+        run_machine(m, observe=False)
+        try:
+            return _Slicer(trace, target, installed, inputs).slice(bare)
+        except Undecidable as reason:
+            return replace(bare, obstacle=str(reason))
+
+    # Whoever describes a stand-in wants it used.
+    piece = cut(reads=not inputs)
+    if piece.folder is None:
+        return piece
+    fallback = cut(reads=False)
+    return piece if fallback.obstacle else replace(piece, fallback=fallback)
 
 
 class _Slicer:
@@ -138,6 +160,10 @@ class _Slicer:
             if parent := index_of(source).parents[statement]:
                 selection.keep(parent, source)
             selection.bind_names(statement, source, list(ast.walk(self.target.anchor)), False)
+            # In `print(y.numpy())` it is the argument that raises.
+            if selection.arguments_of_output(statement) and not self.target.sighting.through_grad:
+                for run, _ in self.sightings:
+                    selection.want(run, for_its_calls=True)
         else:
             selection.keep(statement, source)
             for run, _ in self.sightings:
@@ -153,22 +179,35 @@ class _Slicer:
         last = max((run.order for run in passes), default=len(trace.runs))
         changes = [run for obj in tensors for run in trace.past.changes.get(obj, ())]
         symptoms = [run for run in trace.runs if run.node in self.target.symptoms and run.reached]
-        for run in (*passes, *symptoms, *(run for run in changes if run.order < last)):
+        clears = [run for run in trace.runs if run.clears and self.target.sighting.through_grad]
+        for run in (*passes, *symptoms, *clears, *(run for run in changes if run.order < last)):
             selection.want(run)
         selection.finish()
         return any(run.reached for run in passes)
+
+    def _may_add_backward(self) -> bool:
+        """Only for a file that leaves it to others, and not for an attribute that it never uses."""
+        effects, node = effects_of(self.source.parsed.tree), self.target.node
+        if self.target.sighting.through_grad or effects.calls & _TRAINING_CALLS:
+            return False
+        uses = (
+            index_of(self.source).attributes(node.attr) if isinstance(node, ast.Attribute) else []
+        )
+        return not uses or any(isinstance(use.ctx, ast.Load) for use in uses)
 
     def where(self, source: Source, node: ast.stmt) -> str:
         return describe(source.span(node), self.source.path)
 
     def slice(self, bare: Slice) -> Slice:
-        has_backward = self._select()
+        adds_backward = not self._select() and self._may_add_backward()
         selection, substitutes = self.selection, self.substitutes
         self._refuse_unparsed()
         names = script.FlatNames(self.source, self.linker)
+        wanted = [run for run in selection.backwards if run in selection.live]
+        waits = waits_of(selection.live, [*(run for run, _ in self.sightings), *wanted])
         plan = Plan(
             *(self.trace, selection, self.linker, self.target, self.alone),
-            *(substitutes, names, self.where, {}),
+            *(substitutes, names, self.where, {}, waits),
         )
         body: list[ast.stmt] = []
         for source in script.import_order(self.source, selection, self.linker):
@@ -184,16 +223,23 @@ class _Slicer:
             raise ProbeError(f"the input `{unused[0]}` names nothing that this slice replaces")
         body = script.tidy_imports(drop_unread(body), self.installed, plan.origins)
         text, origins = script.write(body, plan.origins)
-        notes = [*substitutes.notes, *([] if has_backward else [ADDED_BACKWARD])]
+        notes = [*substitutes.notes, *[ADDED_BACKWARD] * adds_backward]
         place = describe(self.target.sighting.span, "")
         title = f"The slice for `{bare.name}` at {place}."
-        return Slice(
-            *(bare.path, bare.name, bare.static, bare.through_grad),
+        absences = self.trace.absences
+        visible = [part for node in selection.kept for part in selection.visible(node)]
+        texts = [node.value for node in visible if isinstance(node, ast.Constant)]
+        reads = not absences.risked.isdisjoint(visible)
+        return replace(
+            bare,
             body=text,
-            script=script.standalone(title, notes, text, not has_backward),
+            script=script.standalone(title, notes, text, adds_backward),
             substitutions=tuple(notes),
             lines={line: source.span(node) for line, (source, node) in origins.items()},
-            has_backward=has_backward,
+            adds_backward=adds_backward,
+            is_complete=not (self.entries or selection.left_out),
+            devices=devices_in(visible, absences.values),
+            folder=working_folder(bare.path, map(str, texts)) if reads else None,
             has_stand_ins=substitutes.any,
             has_guesses=substitutes.any_guessed,
         )

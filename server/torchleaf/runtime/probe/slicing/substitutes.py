@@ -22,6 +22,7 @@ _OTHERS = {
     "model": ("StandIn.Model()", "a small trainable model"),
     "function": ("StandIn.function", "a function that copies its first tensor"),
     "loss": ("StandIn.loss", "a function that sums its first tensor"),
+    "memmap": ("StandIn.memmap", "a function that gives an array of zeros"),
     "int": ("StandIn.size", "the number 8"),
     "float": ("0.1", "the number 0.1"),
     "device": ("StandIn.gpu", "the GPU"),

@@ -41,6 +41,7 @@ FACTORIES = frozenset("rand randn zeros ones empty full eye arange randint linsp
 _TAKES_MODEL = re.compile(r"\w*DataParallel|Sequential|Module(List|Dict)|compile")
 _FRACTION = re.compile(r"lr|learning_rate|p|eps\w*|momentum|\w*(decay|dropout|rate|alpha|std)")
 _PREPARES_DATA = re.compile(r"transform|token|process|augment|scaler", re.IGNORECASE)
+_NEEDS_NO_FILE = re.compile(r"from_pretrained|r?glob|exists|is_?file|is_?dir|read_text")
 _COMPUTED = (ast.BinOp, ast.UnaryOp, ast.Compare, ast.FormattedValue, ast.JoinedStr)
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 
@@ -63,7 +64,20 @@ def _is_tensor(value: Value) -> bool:
 
 
 class Absences:
-    def __init__(self, installed: Callable[[str], bool], given: Collection[str]) -> None:
+    """With `is_at_hand`, the slice reads local files itself. It is given a path, and whether that
+    is read whole.
+    """
+
+    def __init__(
+        self,
+        installed: Callable[[str], bool],
+        given: Collection[str],
+        is_at_hand: Callable[[str, bool], bool] | None,
+    ) -> None:
+        self.reads = is_at_hand is not None
+        self._is_at_hand = is_at_hand
+        self.risked: set[ast.AST] = set()
+        """The calls that are kept only because the slice may read files."""
         self.uses = Demands()
         self.values: dict[ast.AST, Value] = {}
         """What each expression and binding was last worth."""
@@ -157,19 +171,28 @@ class Absences:
         args = [self._value(part) for part in node.args]
         keywords = {keyword.arg or "": self._value(keyword.value) for keyword in node.keywords}
         if is_users(callee):
-            return isinstance(callee, Class) and any(
+            is_dataset = isinstance(callee, Class) and any(
                 re.fullmatch(r"torch\.utils\.data\.(Iterable)?Dataset", base.name)
                 for base in callee.lineage
             )
+            return is_dataset and not self._risks(node, callee, [*args, *keywords.values()])
+        if short == "save_hyperparameters" and self._risks(node, callee, []):
+            return False
         if outside.is_output(dotted, short):
             self.outputs.add(node)
             return True
         switched_on = [
             name for name, value in keywords.items() if not isinstance(value, Const) or value.value
         ]
-        if outside.is_input(dotted, short, switched_on) or (
-            self.lacks(callee) and outside.makes_model(dotted)
-        ):
+        is_input = outside.is_input(dotted, short, switched_on)
+        can_read = is_input and self._can_read(dotted, short, args, keywords)
+        if can_read and self._risks(node, callee, [*args, *keywords.values()]):
+            return False
+        if dotted == "numpy.memmap":
+            self.uses.note(callee, Demand("memmap", sure=True))
+            self.mark(node.func, callee)
+            return False
+        if is_input or (self.lacks(callee) and outside.makes_model(dotted)):
             if outside.makes_model(dotted):
                 self.uses.note(result, Demand("model", sure=True))
             return True
@@ -180,6 +203,26 @@ class Absences:
         if self.lacks(callee):
             return True
         return self._real_call(node, dotted, short, args, keywords, result)
+
+    def _can_read(
+        self, dotted: str, short: str, args: list[Value], keywords: dict[str, Value]
+    ) -> bool:
+        if self._is_at_hand is None or not outside.is_local(dotted, short):
+            return False
+        position = {"builtins.open": 1, "numpy.memmap": 2}.get(dotted, len(args))
+        mode = next(iter(args[position:]), keywords.get("mode", Const("r")))
+        if not (isinstance(mode, Const) and set(str(mode.value)) <= set("rbtc")):
+            return False
+        path = args[0].value if args and isinstance(args[0], Const) else None
+        names_file = isinstance(path, str) and not _NEEDS_NO_FILE.fullmatch(short)
+        return not names_file or self._is_at_hand(str(path), short != "memmap")
+
+    def _risks(self, node: ast.Call, callee: Value, operands: list[Value]) -> bool:
+        """Whether a call that may read files is kept. If it fails, a second slice does without."""
+        if not self.reads or any(map(self.lacks, [callee, *operands])):
+            return False
+        self.risked.add(node)
+        return True
 
     def _is_applied(self, node: ast.Call, callee: Value, operands: list[Value]) -> bool:
         """Whether this gives tensors to a model or function that may need a stand-in."""

@@ -28,6 +28,11 @@ _BY_FULL_NAME = re.compile(
     r"torch\.(hub|onnx|utils\.tensorboard)\..*|torch\w+\.(datasets|io)\..*"
     r"|os\.(system|popen|remove|rename|replace|chdir|walk)|transformers\.pipeline"
 )
+_LOCAL = re.compile(
+    r"open|load|load_state_dict|load_(checkpoint|from_checkpoint|file)|loadtxt|loadmat|genfromtxt"
+    r"|fromfile|memmap|imread|read_(text|bytes|csv|json|parquet|table|image)|from_pretrained"
+    r"|listdir|scandir|iterdir|r?glob|exists|is_?file|is_?dir"
+)
 _MODEL = re.compile(r"\.models\.|create_model|hub\.load$|jit\.load|(Model|For[A-Z])\w*\.from_pre")
 _PRETRAINED = ("pretrained", "weights")
 
@@ -46,6 +51,12 @@ def is_input(dotted: str, short: str, keywords: Collection[str]) -> bool:
         or "download" in keywords
         or (makes_model(dotted) and any(name in keywords for name in _PRETRAINED))
     )
+
+
+def is_local(dotted: str, short: str) -> bool:
+    """Whether an input only reads this machine's files. A probe keeps Hugging Face offline."""
+    is_remote = dotted.partition(".")[0] in _INPUT_PACKAGES - {"glob"}
+    return bool(_LOCAL.fullmatch(short)) and not (is_remote or dotted.startswith("torch.hub"))
 
 
 def makes_model(dotted: str) -> bool:

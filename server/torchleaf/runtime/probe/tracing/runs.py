@@ -35,6 +35,8 @@ class Run:
     grads: list[Obj] = field(default_factory=list)
     """The tensors whose gradients it reads."""
     backward: bool = False
+    clears: bool = False
+    """Whether it calls `zero_grad`."""
     trains: bool = False
     """Whether it, or anything under it, computes gradients or steps an optimizer."""
     unwanted: bool = False

@@ -181,6 +181,7 @@ class Tracer:
         is_bare = isinstance(run.node, ast.Expr) and run.node.value is node
         is_foreign = bool(dotted) and root_of(dotted) not in _HARMLESS_PACKAGES
         changed: list[Value] = []
+        run.clears |= name == "zero_grad"
         if is_bare and (is_replaced or is_foreign or self.absences.is_missing(callee)):
             run.unwanted = True
         if node in self.absences.outputs:

@@ -10,7 +10,9 @@ from torchleaf.analysis.core.calls import Call
 from torchleaf.analysis.core.choices import leaves
 from torchleaf.analysis.core.values import Const, Instance, Tuple, Value
 
-Kind = Literal["tensor", "array", "tokens", "model", "function", "loss", "int", "float", "device"]
+Kind = Literal[
+    "tensor", "array", "tokens", "model", "function", "loss", "int", "float", "device", "memmap"
+]
 BATCH, SIZE = "BATCH", "SIZE"
 """The dimensions that nothing in the program decides."""
 Shape = tuple[int | str, ...]
