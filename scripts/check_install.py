@@ -1,7 +1,8 @@
 """Proves that torchleaf installs and works without torch, outside the checkout.
 
 It installs a wheel, an sdist and a git URL into clean environments, and runs the hook with real
-pre-commit. It needs git, a package index, and the `release` extra.
+pre-commit. Under pre-commit, uv and Poetry, the project's own environment must be found.
+It needs git, a package index, and the `release` extra.
 """
 
 from __future__ import annotations
@@ -12,12 +13,13 @@ import os
 import shutil
 import subprocess
 import sys
+import sysconfig
 import tempfile
 import time
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-WAYS = ("wheel", "sdist", "git", "pre-commit")
+WAYS = ("wheel", "sdist", "git", "pre-commit", "uv", "poetry")
 BUGGY = """\
 import torch
 
@@ -32,11 +34,16 @@ CELL: dict[str, object] = {
     "outputs": [],
 }
 NOTEBOOK = {"cells": [CELL | {"source": BUGGY}], "metadata": {}, "nbformat": 4, "nbformat_minor": 4}
+# Only the installed package tells that `batch` gives a tensor, which makes this a mistake.
+NEEDS_PACKAGE = "import torch, trainer\nx = trainer.batch()\nx.cuda()\n"
+PACKAGE = "import torch\ndef batch() -> torch.Tensor: ...\n"
+PYPROJECT = '[project]\nname = "App"\nversion = "1"\nrequires-python = ">=3.10"\n'
 # The checkout must be out of reach, and so must the repository of a git hook that runs this.
 ENVIRONMENT = {
     name: value
     for name, value in os.environ.items()
-    if name not in ("PYTHONPATH", "VIRTUAL_ENV", "GIT_DIR", "GIT_INDEX_FILE", "GIT_WORK_TREE")
+    if name not in ("PYTHONPATH", "VIRTUAL_ENV", "CONDA_PREFIX")
+    and name not in ("GIT_DIR", "GIT_INDEX_FILE", "GIT_WORK_TREE")
 }
 
 
@@ -120,6 +127,41 @@ def check_hook(repository: Path, revision: str, folder: Path) -> None:
     output = run_hook(["--fix"], status=1)
     expect("files were modified" in output, f"the hook fixed nothing\n{output}")
     run_hook([], status=0)
+    run(sys.executable, "-m", "venv", "--without-pip", ".venv", cwd=project)
+    (project / ".gitignore").write_text(".venv\n")
+    need_package(project, project / ".venv")
+    expect_environment_used(run_hook([], status=1), "pre-commit")
+
+
+def need_package(project: Path, environment: Path) -> None:
+    (project / "needs.py").write_text(NEEDS_PACKAGE)
+    (next(environment.rglob("site-packages")) / "trainer.py").write_text(PACKAGE)
+
+
+def expect_environment_used(output: str, way: str) -> None:
+    expect("discarded-move" in output, f"{way} missed the project's environment\n{output}")
+
+
+def check_uv(wheel: Path, folder: Path) -> None:
+    project = write_project(folder / "project")
+    (project / "pyproject.toml").write_text(PYPROJECT)
+    # `python -m uv` would make this script's environment the active one.
+    uv = (Path(sysconfig.get_path("scripts"), "uv"), "--cache-dir", folder / "uv")
+    run(*uv, "sync", cwd=project)
+    need_package(project, project / ".venv")
+    for words in (("tool", "run", "--from"), ("run", "--with")):
+        output = run(*uv, *words, wheel, "torchleaf", "check", cwd=project, status=1)
+        expect_environment_used(output, f"uv {' '.join(words)}")
+
+
+def check_poetry(folder: Path) -> None:
+    project, cache = write_project(folder / "project"), folder / "poetry"
+    (project / "pyproject.toml").write_text(PYPROJECT)
+    (project / "poetry.toml").write_text(f"cache-dir = {json.dumps(str(cache))}\n")
+    run(sys.executable, "-m", "poetry", "install", "--no-root", cwd=project)
+    need_package(project, cache / "virtualenvs")
+    output = run(sys.executable, "-m", "torchleaf", "check", cwd=project, status=1)
+    expect_environment_used(output, "Poetry")
 
 
 def main() -> None:
@@ -131,13 +173,17 @@ def main() -> None:
         repository, dist = scratch / "repository", scratch / "dist"
         copy_checkout(repository)
         revision = commit_all(repository)
-        if "wheel" in ways or "sdist" in ways:
+        if {"wheel", "sdist", "uv"} & set(ways):
             # This builds the wheel from the sdist, so a file missing from either shows.
             run(sys.executable, "-m", "build", "--outdir", dist, repository, cwd=scratch)
         for way in ways:
             started = time.monotonic()
             if way == "pre-commit":
                 check_hook(repository, revision, scratch / way)
+            elif way == "uv":
+                check_uv(next(dist.glob("*.whl")), scratch / way)
+            elif way == "poetry":
+                check_poetry(scratch / way)
             elif way == "git":
                 check_package(f"git+{repository.as_uri()}", scratch / way)
             else:

@@ -6,6 +6,7 @@ import sys
 import pytest
 
 from tests.cli.support import BUGGY, CLEAN, MAKE, USE, Terminal, notebook
+from tests.project.trees import make_venv
 from torchleaf.cli.checking import batch, checker
 
 RAISES = "import torch\nw = torch.ones(3, requires_grad=True)\ntorch.optim.SGD([w * 2], lr=1)\n"
@@ -170,3 +171,16 @@ def test_the_summary_owns_up_to_calls_that_were_not_followed(project, cli, check
     for_programs = check("--show-unknown")
     assert for_programs.json == []
     assert for_programs.err.splitlines()[:2] == lines
+
+
+def test_the_environment_is_shown_on_request(project, cli, tmp_path, monkeypatch):
+    for name in ("VIRTUAL_ENV", "CONDA_PREFIX"):
+        monkeypatch.delenv(name, raising=False)
+    project({"setup.py": "", "a.py": "", "b/torchleaf.toml": 'python = "../env"', "b/c.py": ""})
+    own, other = make_venv(tmp_path / ".venv", {"torch/a.py": ""}), make_venv(tmp_path / "env")
+    assert "Used" not in cli("check").err
+    assert cli("check", "--show-environment").err.splitlines()[-2:] == [
+        f"Used {own}/bin/python for 2 files, because it lies in the project. It has torch.",
+        f"Used {other}/bin/python for 1 file, because `--python` or the `python` setting names it."
+        " It has no torch.",
+    ]

@@ -45,6 +45,28 @@ def test_sarif_has_rules_places_and_fixes_that_apply(project, cli, tmp_path):
     assert source.edited(edits).text == (tmp_path / "a b#.py").read_text() != BUGGY
 
 
+def test_sarif_from_a_subfolder_names_paths_from_the_root_and_lists_failures(
+    project, cli, monkeypatch
+):
+    project({".git/HEAD": "", "a/b/good.py": BUGGY, "a/bad.ipynb": "{", "c.py": BUGGY})
+    monkeypatch.chdir("a")
+    (run,) = cli("check", "--output-format=sarif", ".", "../c.py", "gone.py").json["runs"]
+    (invocation,) = run["invocations"]
+    failures = invocation["toolExecutionNotifications"]
+
+    def paths(items):
+        return [one["locations"][0]["physicalLocation"]["artifactLocation"]["uri"] for one in items]
+
+    assert paths(run["results"]) == ["a/b/good.py", "c.py"]
+    assert (invocation["executionSuccessful"], paths(failures)) == (
+        False,
+        ["a/gone.py", "a/bad.ipynb"],
+    )
+    assert "no such file" in failures[0]["message"]["text"]
+    (run,) = cli("check", "--output-format=sarif", "b").json["runs"]
+    assert run["invocations"] == [{"executionSuccessful": True, "toolExecutionNotifications": []}]
+
+
 def test_sarif_names_a_notebooks_cell_in_the_message(project, cli):
     project({"a.ipynb": notebook(None, MAKE, USE)})
     (result,) = cli("check", "--output-format=sarif").json["runs"][0]["results"]

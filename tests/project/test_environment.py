@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import base64
+import hashlib
 import os
 import sys
 import sysconfig
@@ -18,7 +20,7 @@ from torchleaf.source.text import Source
 @pytest.fixture(autouse=True)
 def bare_shell(tmp_path, monkeypatch):
     for name in list(os.environ):
-        if name.startswith(("VIRTUAL_ENV", "CONDA", "PYTHON", "PYENV", "APPDATA")):
+        if name.startswith(("VIRTUAL_ENV", "CONDA", "PYTHON", "PYENV", "APPDATA", "POETRY", "XDG")):
             monkeypatch.delenv(name)
     monkeypatch.setenv("PATH", str(tmp_path / "nothing"))
     monkeypatch.setenv("HOME", str(tmp_path / "home"))
@@ -37,8 +39,8 @@ def test_each_way_of_choosing_beats_the_ones_before_it(tmp_path, monkeypatch):
     assert chosen() == sys.executable
     monkeypatch.setenv("PATH", str(tmp_path / "path/bin"))
     assert python("path") == chosen()
-    assert python("repo/venv") == chosen()
-    assert python("repo/.venv") == chosen()
+    for name in ("env", ".conda", ".pixi/envs/default", "venv", ".venv"):
+        assert python(f"repo/{name}") == chosen()
     for variable in ("CONDA_PREFIX", "VIRTUAL_ENV"):
         monkeypatch.setenv(variable, str(tmp_path / variable))
         assert python(variable) == chosen()
@@ -58,7 +60,7 @@ def test_a_deleted_environment_and_a_bare_launcher_are_passed_over(tmp_path, mon
 def test_a_folder_a_path_and_a_name_all_work(tmp_path, monkeypatch, python):
     env = make_venv(tmp_path / "env")
     monkeypatch.setenv("PATH", str(env / "bin"))
-    assert find_environment(python) == (str(env / "bin/python"), (str(env / SITE),))
+    assert find_environment(python)[:2] == (str(env / "bin/python"), (str(env / SITE),))
 
 
 @pytest.mark.parametrize(
@@ -107,7 +109,7 @@ def test_system_packages_count_only_when_the_environment_asks(tmp_path, shared, 
     write(tmp_path, {"env/pyvenv.cfg": settings, "env/bin/activate": ""})
     (tmp_path / "env/bin/python").symlink_to(system)
     sites = tuple(str(tmp_path / prefix / SITE) for prefix in expected.split())
-    assert find_environment("env/bin/python") == (str(tmp_path / "env/bin/python"), sites)
+    assert find_environment("env/bin/python")[:2] == (str(tmp_path / "env/bin/python"), sites)
 
 
 def test_a_pyenv_shim_leads_to_the_chosen_version(tmp_path, monkeypatch):
@@ -117,6 +119,75 @@ def test_a_pyenv_shim_leads_to_the_chosen_version(tmp_path, monkeypatch):
     assert find_environment().interpreter == str(new / "bin/python")
     write(tmp_path, {".python-version": "3.1\n"})
     assert find_environment().interpreter == str(old / "bin/python")
+
+
+@pytest.mark.parametrize("files", [{}, {"pyenv/version": "system\n"}])
+def test_pyenvs_system_shim_leads_on_along_the_path(tmp_path, monkeypatch, files):
+    shims, system = executable(tmp_path / "pyenv/shims/python").parent, make_venv(tmp_path / "usr")
+    make_venv(tmp_path / "pyenv/versions/3.12.1")
+    write(tmp_path, files)
+    monkeypatch.setenv("PATH", f"{shims}{os.pathsep}{system / 'bin'}")
+    assert find_environment()[:2] == (str(system / "bin/python"), (str(system / SITE),))
+
+
+def in_use():
+    return os.path.relpath(Workspace().environment("a.py").interpreter, os.curdir)[:-11]
+
+
+@pytest.mark.parametrize("is_activated", [True, False], ids=["pre-commit", "uvx"])
+def test_an_environment_made_only_for_torchleaf_is_passed_over(tmp_path, monkeypatch, is_activated):
+    tool, users = make_venv(tmp_path / "tool"), make_venv(tmp_path / "users")
+    monkeypatch.setattr(sys, "executable", str(tool / "bin/python"))
+    monkeypatch.setenv("PATH", f"{tool / 'bin'}{os.pathsep}{users / 'bin'}")
+    if is_activated:
+        monkeypatch.setenv("VIRTUAL_ENV", str(tool))
+    assert in_use() == "tool", "no other is better"
+    (users / SITE / "torch").mkdir()
+    assert in_use() == "users"
+    make_venv(tmp_path / ".venv")
+    assert in_use() == ".venv"
+    (tool / SITE / "torch").mkdir()
+    assert in_use() == ("tool" if is_activated else ".venv")
+
+
+def test_condas_base_comes_after_the_projects_environment(tmp_path, monkeypatch):
+    conda = make_venv(tmp_path / "conda", {"torch/__init__.py": ""})
+    monkeypatch.setenv("PATH", str(conda / "bin"))
+    monkeypatch.setenv("CONDA_PREFIX", str(conda))
+    monkeypatch.setenv("CONDA_DEFAULT_ENV", "base")
+    write(tmp_path, {"env/maze.py": ""})
+    assert in_use() == "conda"
+    make_venv(tmp_path / ".venv")
+    assert in_use() == ".venv"
+    monkeypatch.setenv("CONDA_DEFAULT_ENV", "research")
+    assert in_use() == "conda"
+
+
+def test_uv_run_with_sees_its_own_packages_and_the_projects(tmp_path, monkeypatch):
+    below, added = (make_venv(tmp_path / name) / SITE for name in (".venv", "cached"))
+    overlay = f'import site; site.addsitedir(__import__("os").fsdecode(b"{added}"))'
+    layer = make_venv(tmp_path / "layer", {"_uv_ephemeral_overlay.pth": overlay})
+    write(layer, {"pyvenv.cfg": f"version_info = 3.12.1\nextends-environment = {tmp_path}/.venv\n"})
+    monkeypatch.setenv("VIRTUAL_ENV", str(layer))
+    assert find_environment()[:2] == (str(layer / "bin/python"), (str(added), str(below)))
+
+
+@pytest.mark.parametrize(
+    ("folder", "settings"),
+    [
+        ("home/.cache/pypoetry/virtualenvs", {"poetry.toml": "not TOML"}),
+        ("there", {"poetry.toml": 'virtualenvs.path = "there"'}),
+        ("home/big/virtualenvs", {"home/.config/pypoetry/config.toml": 'cache-dir = "~/big"'}),
+    ],
+)
+def test_poetrys_environment(tmp_path, folder, settings):
+    write(tmp_path, {"pyproject.toml": "", "poetry.lock": "", **settings})
+    mark = base64.urlsafe_b64encode(hashlib.sha256(bytes(tmp_path)).digest()).decode()[:8]
+    for name in (f"app-{mark}-py3.9", f"app-{mark}-py3.12", "app-AAAAAAAA-py3.13"):
+        make_venv(tmp_path / folder / name)
+    assert in_use() == f"{folder}/app-{mark}-py3.12"
+    write(tmp_path / folder, {"envs.toml": f'[app-{mark}]\nminor = "3.9"\n'})
+    assert in_use() == f"{folder}/app-{mark}-py3.9"
 
 
 def test_pth_files_add_the_folders_that_exist(tmp_path):

@@ -9,7 +9,7 @@ from lsprotocol import types
 
 from torchleaf.lsp.preferences import Preferences
 from torchleaf.lsp.snapshot import Snapshot, range_of
-from torchleaf.project.environments.choice import read_text
+from torchleaf.project.environments.reading import read_text
 from torchleaf.project.settings import Fault
 from torchleaf.source.text import Position, Source, Span
 

@@ -14,7 +14,7 @@ STANDARD_LIBRARY = sys.stdlib_module_names | {"__main__"}
 _REPOSITORY_MARKS = (".git", ".hg")
 _PROJECT_MARKS = ("pyproject.toml", "torchleaf.toml", "setup.py", "setup.cfg", *_REPOSITORY_MARKS)
 # These also lie in docs/ and examples/, so they count only when nothing better is there.
-_WEAK_MARKS = ("requirements.txt", "environment.yml", ".venv", "venv")
+_WEAK_MARKS = ("requirements.txt", "environment.yml", "pixi.toml", ".venv", "venv")
 
 
 class Location(NamedTuple):

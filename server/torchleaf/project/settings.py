@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Collection, Iterable, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from torchleaf.project.disk import absolute
 from torchleaf.project.patterns import invalid_patterns
@@ -129,6 +129,14 @@ def describe_unknown(kind: str, name: str, known: Collection[str]) -> str:
     return f"unknown {kind} {name!r}; {advice}"
 
 
+def parse_toml(text: str) -> dict[str, Any]:
+    if sys.version_info >= (3, 11):
+        import tomllib
+    else:
+        import tomli as tomllib
+    return tomllib.loads(text)
+
+
 def _layer(below: Settings, above: Settings) -> Settings:
     # As in ruff, a new `select` starts afresh, so that it can turn on a rule the file ignores.
     afresh = above.select is not None
@@ -167,12 +175,8 @@ def _read_table(path: str) -> Mapping[str, object] | None:
     # Without its NULs, a file in UTF-16 is seen to be ours, and is refused below.
     if shared and b"torchleaf" not in data.replace(b"\0", b""):
         return None
-    if sys.version_info >= (3, 11):
-        import tomllib
-    else:
-        import tomli as tomllib
     try:
-        document = tomllib.loads(data.decode("utf-8-sig"))
+        document = parse_toml(data.decode("utf-8-sig"))
     except (ValueError, RecursionError) as error:
         raise SettingsError(f"{path}: not valid TOML: {error}") from None
     tools = document.get("tool")

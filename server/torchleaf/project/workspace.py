@@ -17,7 +17,12 @@ from torchleaf.project.disk import (
     stamp_of,
     upwards,
 )
-from torchleaf.project.environments.choice import BadPython, Environment, find_environment
+from torchleaf.project.environments.choice import (
+    LOCAL_MARKS,
+    BadPython,
+    Environment,
+    find_environment,
+)
 from torchleaf.project.environments.packages import Packages
 from torchleaf.project.imports import Layout, layout_of
 from torchleaf.project.inference.answers import Answers, Asker
@@ -283,8 +288,8 @@ class Workspace:
 
     def _environment(self, view: View, layout: Layout, python: str | None) -> Environment:
         python = self._python or python
-        local = (os.path.join(home, name) for home in layout.homes for name in (".venv", "venv"))
-        choice = (python, () if python else tuple(filter(view.is_folder, local)))
+        local = (os.path.join(home, name) for home in layout.homes for name in LOCAL_MARKS)
+        choice = (python, () if python else tuple(filter(view.exists, local)))
         if choice not in self._environments:
             self._environments[choice] = find_environment(*choice)
         return self._environments[choice]

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections import Counter
+from contextlib import closing
 
 from torchleaf.analysis.results import SEVERITIES, Finding
 from torchleaf.cli.checking.job import Job
 from torchleaf.cli.checking.outcomes import Outcome
+from torchleaf.cli.checking.project import Project
 from torchleaf.cli.console import count
 
 
@@ -46,6 +48,19 @@ def summarise(job: Job, outcomes: list[Outcome], findings: list[Finding]) -> lis
 def describe_fixed(verb: str, counts: list[int]) -> str:
     """`counts` has the number of findings for each file that changes."""
     return f"{verb} {count(sum(counts), 'finding')} in {count(len(counts), 'file')}."
+
+
+def describe_environments(job: Job, outcomes: list[Outcome]) -> list[str]:
+    """A line for each environment in which packages were looked up."""
+    paths = [outcome.path for outcome in outcomes if outcome.checked]
+    with closing(Project(job._replace(uses_cache=False))) as project:
+        find, settings = project.workspace.environment, project.settings.for_file
+        used = Counter(find(path, settings(path).python) for path in paths)
+    return [
+        f"Used {one.interpreter or one.site_packages[0]} for {count(number, 'file')}, because "
+        f"{one.reason}. It has {'torch' if one.has_torch else 'no torch'}."
+        for one, number in used.items()
+    ]
 
 
 def _file_to_fix(finding: Finding) -> str:

@@ -16,7 +16,7 @@ from torchleaf.cli.checking.inputs import find_files, not_excluded
 from torchleaf.cli.checking.job import Job
 from torchleaf.cli.checking.outcomes import Outcome
 from torchleaf.cli.checking.project import Project
-from torchleaf.cli.checking.summary import describe_fixed, summarise
+from torchleaf.cli.checking.summary import describe_environments, describe_fixed, summarise
 from torchleaf.cli.checking.writing import spare, write
 from torchleaf.cli.console import Console
 from torchleaf.cli.errors import Trouble, trouble_of
@@ -58,12 +58,15 @@ def run(parser: ArgumentParser, arguments: list[str]) -> int:
         shown = [finding for finding in findings if job.shows(finding)]
         # With piped text to fix, standard output holds the program.
         console = Console(sys.stderr if options.fix and job.piped is not None else sys.stdout)
-        import_module(f"{formats.__name__}.{options.output_format}").write(shown, console)
+        writer = import_module(f"{formats.__name__}.{options.output_format}")
+        writer.write(shown, console, *([troubles] if options.output_format == "sarif" else []))
         # A format for programs has no room for them.
         listing = console if options.output_format in formats.FOR_PEOPLE else Console(sys.stderr)
         listing.print(*(listing.plain(line) for outcome in outcomes for line in outcome.unknown))
         closing_lines += summarise(job, outcomes, findings)
         failed = any(finding.severity != "hint" for finding in shown)
+    if options.show_environment:
+        closing_lines += describe_environments(job, outcomes)
     _close(outcomes, troubles, closing_lines)
     return 2 if troubles else int(failed)
 
@@ -91,6 +94,7 @@ def _parse(parser: ArgumentParser, arguments: list[str]) -> Namespace:
     add("--unsafe-fixes", action="store_true", help="with --fix or --diff: unsafe ones too")
     add("--diff", action="store_true", help="print what --fix would change, and write nothing")
     add("--show-unknown", action="store_true", help="also list the calls that were not followed")
+    add("--show-environment", action="store_true", help="also say which Python was used, and why")
     add("--force-exclude", action="store_true", help="apply `exclude` to named files too")
     add("--stdin-filename", metavar="PATH", help="read standard input as if it were this file")
     add("--no-cache", action="store_true", help="neither read nor write stored results")
@@ -206,4 +210,5 @@ def _close(outcomes: list[Outcome], troubles: list[Trouble], closing_lines: list
             Trouble(outcome.path, warning).say("warning")
     for trouble in dict.fromkeys(troubles):
         trouble.say()
-    Console(sys.stderr).print(*closing_lines)
+    log = Console(sys.stderr)
+    log.print(*map(log.plain, closing_lines))

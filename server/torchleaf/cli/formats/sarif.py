@@ -2,14 +2,16 @@
 
 import json
 import os
+from collections.abc import Iterable
 from pathlib import Path
 from urllib.parse import quote
 
 from torchleaf import __version__
 from torchleaf.analysis.results import Finding, Offer
 from torchleaf.cli.console import Console
+from torchleaf.cli.errors import Trouble
 from torchleaf.cli.formats.marks import Mark, marks_of
-from torchleaf.project.disk import is_inside
+from torchleaf.project.disk import canonical, is_inside, real_path, upwards
 from torchleaf.rules.base.catalogue import all_rules
 from torchleaf.rules.base.rule import Rule
 from torchleaf.source.text import Position
@@ -21,15 +23,28 @@ _LEVELS = {"error": "error", "warning": "warning", "hint": "note"}
 _Object = dict[str, object]
 
 
-def write(findings: list[Finding], console: Console) -> None:
+def write(findings: list[Finding], console: Console, troubles: Iterable[Trouble] = ()) -> None:
+    failures = [_notification(trouble) for trouble in dict.fromkeys(troubles)]
     rules = [_rule(rule) for rule in all_rules().values()]
     run = {
         "tool": {"driver": {"name": "torchleaf", "version": __version__, "rules": rules}},
         "columnKind": "unicodeCodePoints",
         "newlineSequences": ["\r\n", "\n", "\r"],
+        "invocations": [
+            {"executionSuccessful": not failures, "toolExecutionNotifications": failures}
+        ],
         "results": [_result(finding) for finding in findings],
     }
     console.print(json.dumps({"$schema": _SCHEMA, "version": "2.1.0", "runs": [run]}, indent=2))
+
+
+def _notification(trouble: Trouble) -> _Object:
+    places = [{"artifactLocation": _artifact(trouble.path)}] if trouble.path else []
+    return {
+        "level": "error",
+        "message": _message(trouble.message),
+        "locations": [{"physicalLocation": place} for place in places],
+    }
 
 
 def _rule(rule: Rule) -> _Object:
@@ -94,10 +109,12 @@ def _message(text: str) -> _Object:
 
 
 def _artifact(path: str) -> _Object:
-    absolute = os.path.abspath(path)
-    if not is_inside(absolute, os.getcwd()):
-        return {"uri": Path(absolute).as_uri()}
-    return {"uri": quote(os.fsencode(os.path.relpath(absolute).replace(os.sep, "/")))}
+    # Services look for the file from the repository's root, wherever `check` ran.
+    path, here = canonical(path), real_path(os.curdir)
+    roots = (above for above in upwards(here) if os.path.exists(os.path.join(above, ".git")))
+    if not is_inside(path, root := next(roots, here)):
+        return {"uri": Path(path).as_uri()}
+    return {"uri": quote(os.fsencode(os.path.relpath(path, root).replace(os.sep, "/")))}
 
 
 def _region(start: Position, end: Position) -> _Object:

@@ -2,14 +2,26 @@
 
 from __future__ import annotations
 
+import ast
 import os
 import re
 import sys
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
-from torchleaf.project.disk import absolute, stamp_of, upwards
+from torchleaf.project.disk import absolute, upwards
+from torchleaf.project.environments.reading import list_folder, read_text, version_numbers
 
+LOCAL_MARKS = (
+    ".venv",
+    "venv",
+    os.path.join(".pixi", "envs", "default"),
+    ".conda",
+    "env",
+    "poetry.lock",
+)
+"""What may lead to an environment from a project's root, the likeliest first."""
 _INTERPRETERS = ("bin/python", "bin/python3", "Scripts/python.exe", "python.exe")
 _VERSION = re.compile(r"(\d+)\.(\d+)")
 
@@ -22,41 +34,57 @@ class Environment(NamedTuple):
     interpreter: str | None
     """None when the environment's folder holds no Python."""
     site_packages: tuple[str, ...]
+    reason: str = ""
+    """Why it was chosen, as a clause for the user."""
+
+    @property
+    def has_torch(self) -> bool:
+        return any(os.path.isdir(os.path.join(site, "torch")) for site in self.site_packages)
 
 
 def find_environment(python: str | None = None, local: Iterable[str] = ()) -> Environment:
     """The environment that `python` names, or else the one in use.
 
-    `local` are the project's own candidates, such as its `.venv` folder.
+    `local` are the paths in the project that `LOCAL_MARKS` name.
     """
     if python:
-        return _named(python)
-    for prefix in [os.environ.get("VIRTUAL_ENV"), os.environ.get("CONDA_PREFIX"), *local]:
-        if prefix and (environment := _of_folder(absolute(prefix))):
-            return environment
+        return _named(python)._replace(reason="`--python` or the `python` setting names it")
+    own, was_passed = _of_interpreter(sys.executable), False
+    for environment, is_local in _candidates(local, own):
+        # pre-commit, uvx and the like put an environment first that holds nothing but torchleaf.
+        if not (is_local or environment.has_torch):
+            was_passed = was_passed or environment.site_packages == own.site_packages
+            if was_passed:
+                continue
+        return environment
+    return own._replace(reason="it runs torchleaf, and no better one was found")
+
+
+def _candidates(local: Iterable[str], own: Environment) -> Iterator[tuple[Environment, bool]]:
+    """In order, each with whether it belongs to the project."""
+    # conda's base is active in every shell, so it counts only by its place on PATH.
+    is_base = os.environ.get("CONDA_DEFAULT_ENV") == "base"
+    for variable in ("VIRTUAL_ENV",) if is_base else ("VIRTUAL_ENV", "CONDA_PREFIX"):
+        if (prefix := os.environ.get(variable)) and (active := _of_folder(absolute(prefix))):
+            yield active._replace(reason=f"it is active ({variable})"), False
+    for path in local:
+        prefixes, reason = [path], "it lies in the project"
+        if os.path.basename(path) == "poetry.lock":
+            from torchleaf.project.environments.poetry import environments_of
+
+            prefixes, reason = (
+                environments_of(os.path.dirname(path)),
+                "Poetry made it for the project",
+            )
+        for environment in filter(None, map(_of_folder, prefixes)):
+            yield environment._replace(reason=reason), True
     for name in ("python", "python3"):
-        # A launcher, such as the one Windows has for its store, belongs to no environment.
-        if (path := _on_path(name)) and (environment := _of_interpreter(path)).site_packages:
-            return environment
-    return _of_interpreter(sys.executable)
-
-
-def read_text(path: str) -> str:
-    """A small file of an environment. Empty if it cannot be read."""
-    if stamp_of(path).kind != "file":
-        return ""
-    try:
-        with open(path, encoding="utf-8-sig", errors="replace") as file:
-            return file.read()
-    except OSError:
-        return ""
-
-
-def list_folder(folder: str) -> list[str]:
-    try:
-        return sorted(os.listdir(folder))
-    except (OSError, ValueError):
-        return []
+        for environment in map(_of_interpreter, _on_path(name)):
+            # A launcher, such as the one Windows has for its store, belongs to no environment.
+            if environment.site_packages:
+                yield environment._replace(reason=f"it is `{name}` on PATH"), False
+            if environment.site_packages != own.site_packages:
+                break
 
 
 def _named(python: str) -> Environment:
@@ -64,7 +92,7 @@ def _named(python: str) -> Environment:
     if os.path.isdir(path) and (environment := _of_folder(path)):
         return environment
     is_name = not os.path.dirname(python)
-    if is_name and (found := _on_path(python)):
+    if is_name and (found := next(_on_path(python), None)):
         return _of_interpreter(found)
     if os.path.isdir(path):
         raise BadPython(
@@ -78,13 +106,12 @@ def _named(python: str) -> Environment:
     return _of_interpreter(path)
 
 
-def _on_path(name: str) -> str | None:
+def _on_path(name: str) -> Iterator[str]:
     for folder in os.get_exec_path():
         for suffix in ("", ".exe", ".bat") if os.name == "nt" else ("",):
             path = absolute(os.path.join(folder, name + suffix))
             if os.path.isfile(path) and os.access(path, os.X_OK):
-                return path
-    return None
+                yield path
 
 
 def _of_folder(prefix: str) -> Environment | None:
@@ -109,24 +136,28 @@ def _of_interpreter(path: str) -> Environment:
 
 def _behind_shim(path: str) -> str | None:
     """The interpreter that one of pyenv's shims would start here."""
-    root, shims = os.path.split(os.path.dirname(path))
-    if shims != "shims":
+    folder, name = os.path.split(path)
+    root = os.path.dirname(folder)
+    if os.path.basename(folder) != "shims" or not os.path.isdir(os.path.join(root, "versions")):
         return None
-    files = [os.path.join(folder, ".python-version") for folder in upwards(absolute(os.curdir))]
+    files = [os.path.join(above, ".python-version") for above in upwards(absolute(os.curdir))]
     chosen = os.environ.get("PYENV_VERSION", "").replace(":", " ") or next(
         filter(None, map(read_text, [*files, os.path.join(root, "version")])), ""
     )
-    installed = sorted(list_folder(os.path.join(root, "versions")), key=_numbers, reverse=True)
-    for wanted in chosen.split():
+    installed = sorted(
+        list_folder(os.path.join(root, "versions")), key=version_numbers, reverse=True
+    )
+    for wanted in chosen.split() or ["system"]:
+        others = (
+            one for one in _on_path(name) if os.path.basename(os.path.dirname(one)) != "shims"
+        )
+        if wanted == "system" and (system := next(others, None)):
+            return system
         for version in installed:
-            real = os.path.join(root, "versions", version, "bin", os.path.basename(path))
+            real = os.path.join(root, "versions", version, "bin", name)
             if f"{version}.".startswith(f"{wanted}.") and os.path.isfile(real):
                 return real
     return None
-
-
-def _numbers(text: str) -> list[int]:
-    return [int(number) for number in re.findall(r"\d+", text)]
 
 
 def _prefix_of(interpreter: str) -> str:
@@ -157,7 +188,10 @@ def _site_packages(prefix: str, version: str | None) -> tuple[str, ...]:
         version = match.group()
     version = version or _newest_version(prefix)
     sites = list(_sites_under(prefix, version))
-    if not settings and sites:
+    if extended := settings.get("extends-environment"):
+        # `uv run --with` lays packages over the project's, from a new, empty environment each time.
+        sites = [*(_overlays(sites) or sites), *_sites_under(extended, version)]
+    elif not settings and sites:
         sites[:0] = _user_sites(version or "")
     elif settings.get("include-system-site-packages", "").lower() == "true":
         sites += _user_sites(version or "")
@@ -166,10 +200,20 @@ def _site_packages(prefix: str, version: str | None) -> tuple[str, ...]:
     return tuple(dict.fromkeys(map(os.path.realpath, sites)))
 
 
+def _overlays(sites: list[str]) -> list[str]:
+    """The folders that uv's `.pth` file would add, if it were run."""
+    text = "".join(read_text(os.path.join(site, "_uv_ephemeral_overlay.pth")) for site in sites[:1])
+    with suppress(SyntaxError, ValueError):
+        values = (getattr(node, "value", None) for node in ast.walk(ast.parse(text)))
+        paths = (os.fsdecode(value) for value in values if isinstance(value, str | bytes))
+        return [path for path in paths if os.path.isabs(path) and os.path.isdir(path)]
+    return []
+
+
 def _newest_version(prefix: str) -> str | None:
     names = list_folder(os.path.join(prefix, "lib"))
     matches = (re.fullmatch(r"(?:python|pypy)(\d+\.\d+)t?", name) for name in names)
-    return max((match[1] for match in matches if match), key=_numbers, default=None)
+    return max((match[1] for match in matches if match), key=version_numbers, default=None)
 
 
 def _sites_under(prefix: str, version: str | None) -> Iterator[str]:

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from functools import cached_property
 
 from torchleaf.project.disk import Disk, View, real_path
-from torchleaf.project.environments.choice import list_folder, read_text
+from torchleaf.project.environments.reading import list_folder, read_text
 from torchleaf.project.imports import Location, SearchPath
 from torchleaf.project.inputs import digest
 

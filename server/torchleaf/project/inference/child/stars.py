@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from jedi.inference.value.module import ModuleValue
 
 from torchleaf.project.disk import Stamp
-from torchleaf.project.environments.choice import read_text
+from torchleaf.project.environments.reading import read_text
 from torchleaf.project.imports import Location
 from torchleaf.project.inference import known
 
