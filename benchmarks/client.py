@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import subprocess
+import time
 from collections.abc import Sequence
 from itertools import count
 from pathlib import Path
@@ -38,6 +39,10 @@ class Client:
         }
         self.request("initialize", start)
         self._send(method="initialized", params={})
+
+    def cpu_seconds(self) -> float:
+        """Of the server's threads so far. This is how Linux numbers another process's clock."""
+        return time.clock_gettime(~self.server.pid << 3 | 2)
 
     def close(self) -> None:
         with self.server:  # The end of its input ends it.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import argparse
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -21,6 +22,25 @@ def corpus(only: Sequence[str] = ()) -> list[str]:
     if unknown := set(only) - set(pinned):
         raise SystemExit(f"not in the corpus: {', '.join(unknown)}; it has {', '.join(pinned)}")
     return [pinned[name] for name in only or pinned]
+
+
+def add_repositories(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--repositories",
+        type=Path,
+        metavar="FOLDER",
+        help="a folder with a checkout of each repository in corpus/real/repositories.tsv",
+    )
+
+
+def repositories(folder: Path, only: Sequence[str] = ()) -> list[Path]:
+    """All the checkouts, or those with the given names."""
+    found = {path.name: path for path in sorted(folder.resolve().glob("*")) if path.is_dir()}
+    if unknown := set(only) - set(found):
+        raise SystemExit(f"not in {folder}: {', '.join(sorted(unknown))}")
+    if not found:
+        raise SystemExit(f"{folder} holds no repository")
+    return [found[name] for name in only or found]
 
 
 def name_of(requirement: str) -> str:

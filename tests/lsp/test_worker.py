@@ -34,7 +34,11 @@ async def order_of(waiting, analysing=None, cancel=False):
 
 async def test_a_long_job_starts_again_after_the_more_urgent_ones():
     waiting = [(priority, "a") for priority in reversed(Priority) if priority <= Priority.FIX]
-    assert await order_of(waiting) == ["CHANGE", "ANSWER", "DIAGNOSE", "long", "FIX"]
+    assert await order_of(waiting) == ["CHANGE", "AT_ONCE", "ANSWER", "DIAGNOSE", "long", "FIX"]
+
+
+async def test_a_quick_answer_is_given_in_the_middle_of_an_analysis():
+    assert await order_of([(Priority.AT_ONCE, "a")], "a") == ["AT_ONCE", "long"]
 
 
 @pytest.mark.parametrize(

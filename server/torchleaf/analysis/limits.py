@@ -103,6 +103,11 @@ LONGEST_STACK = 32
 STACK_SAMPLES = 2
 """These stand for any other number. Where the two differ, nothing is known of either."""
 
+# The editor.
+
+QUICK_ANALYSIS = 300
+"""Operations and branches: some tens of milliseconds. Hover waits for no longer an analysis."""
+
 # Constants are worked out only while that is quick.
 
 LARGEST_NUMBER = 2**64

@@ -6,12 +6,14 @@ import os
 import sys
 import traceback
 from collections.abc import Callable, Hashable, Iterable, Iterator, Set
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import accumulate
 from typing import TypeVar, cast
 
 from torchleaf.analysis.results import Finding, detached
+from torchleaf.analysis.schedule.entry import Analysis
+from torchleaf.analysis.schedule.focus import is_worth_focusing
 from torchleaf.check.report import Report, configured, examine, unchecked_code
 from torchleaf.check.unchecked import UNCHECKED
 from torchleaf.lsp.carrying import carried
@@ -19,6 +21,7 @@ from torchleaf.lsp.closed import ClosedFiles
 from torchleaf.lsp.collector import Collector
 from torchleaf.lsp.entries import Entries, Entry
 from torchleaf.lsp.folders import Folders
+from torchleaf.lsp.keystrokes import OpenLine, after_edit
 from torchleaf.lsp.preferences import Preferences
 from torchleaf.lsp.snapshot import Part, Snapshot
 from torchleaf.lsp.worker import Postponed, Superseded
@@ -72,6 +75,8 @@ class Analyst:
         """The document being analysed, if it has no report to answer from meanwhile."""
         self._borrowed: Entry | None = None
         """The one closed file that may hold a report."""
+        self._line: OpenLine | None = None
+        """The one that is being typed. Until it is finished, the findings that are shown stay."""
 
     def update(self, snapshot: Snapshot, is_typed: bool = False) -> None:
         entry = self.entries.open.get(snapshot.uri)
@@ -86,14 +91,37 @@ class Analyst:
             self.knock_ons += 1
         if is_typed and entry.unread_before_typing is None:
             entry.unread_before_typing = {finding.span.text for finding in entry.unread}
-        entry.snapshot = snapshot
+        old, entry.snapshot = entry.snapshot.source, snapshot
+        earlier = entry.report.analysis if entry.report else entry.earlier
         self.invalidate(self._set_buffer(snapshot))
         self._outdate(entry)
         self._use(entry)
-        self.collector.after_edit()
+        if is_typed:
+            self._note_typing(entry, old)
+        if earlier and is_worth_focusing(earlier):
+            entry.earlier = earlier
+        else:
+            self.collector.after_edit()
+
+    def earlier(self, snapshot: Snapshot) -> tuple[Analysis, Source] | None:
+        """For the focused run: an earlier text's analysis, and this text. Raises Superseded."""
+        analysis = self.require(snapshot).earlier
+        return (analysis, self.workspace.parseable(snapshot.source)) if analysis else None
 
     def settle(self) -> None:
-        """The user has stopped typing."""
+        """The user has paused, perhaps in the middle of a line."""
+        line = self._line
+        if line is None or (line.looks_finished and not self._is_broken(line)):
+            self.end_typing()
+
+    def saved(self) -> None:
+        """Some editors save in every pause, so a line that does not parse is still being typed."""
+        if self._line and not self._is_broken(self._line):
+            self.end_typing()
+
+    def end_typing(self) -> None:
+        """From now on, the findings of the text as it is are shown."""
+        self._finish_line()
         for entry in self.entries.open.values():
             if entry.unread_before_typing is not None and entry.unread:
                 self.entries.mark([entry.key])
@@ -105,6 +133,8 @@ class Analyst:
         self._used.pop(uri, None)
         self.entries.changed.pop(uri, None)
         self.collector.after_close()
+        if self._line and self._line.uri == uri:
+            self._finish_line()
         self.closed.take_in(entry)
         self.entries.mark([entry.key, real_path(entry.path), *entry.touches])
         self.invalidate(self.workspace.close_buffer(entry.path))
@@ -206,22 +236,25 @@ class Analyst:
             derived[key] = make()
         return cast(T, derived[key])
 
-    def findings(self, snapshot: Snapshot) -> list[tuple[Snapshot, Finding]]:
+    def findings(
+        self, snapshot: Snapshot, as_shown: bool = False
+    ) -> list[tuple[Snapshot, Finding]]:
         """Those that may have a place in a document, each with the file that showed it.
 
         The document's own come first. Closed files, and documents that had nothing to say of it,
         are not waited for: if they have news, `take_changed` gives it again. Raises Superseded.
+
+        Those `as_shown` leave out what only a half-typed line has changed.
         """
         own = self.require(snapshot)
         others = [entry for entry in self.entries.touching(own.key) if entry is not own]
         for entry in (own, *others):
             if entry.is_stale and self._is_open(entry):
                 self._analyse(entry)
-        found = [(snapshot, finding) for finding in own.shown]
+        found = [(snapshot, finding) for finding in (own.shown if as_shown else own.findings)]
         for other in others:
-            found += (
-                (other.snapshot, f) for f in carried(other.findings, own.key, snapshot.source)
-            )
+            theirs = carried(other.shown if as_shown else other.findings, own.key, snapshot.source)
+            found += ((other.snapshot, finding) for finding in theirs)
         return found
 
     @property
@@ -282,7 +315,7 @@ class Analyst:
                 self._log(f"{path}: {describe_error(error)}")
 
     def _analyse(self, entry: Entry) -> None:
-        self.collector.before_work()
+        self.collector.before_work(is_urgent=entry.earlier is not None)
         is_open = self._is_open(entry)
         self._awaited = entry.snapshot.uri if is_open and not entry.report else None
         report, findings, before = None, list[Finding](), sys.getallocatedblocks()
@@ -313,15 +346,47 @@ class Analyst:
             self._awaited = None
         findings = detached(findings, copy_of)
         self.entries.mark([*entry.touches, *touches, *([] if is_open else [entry.key])])
-        entry.touches = frozenset(touches - {entry.key})
+        entry.held = entry.held if self._line else None
+        entry.touches = frozenset(touches - {entry.key}).union(entry.touches if entry.held else ())
         entry.is_stale, entry.has_failed, entry.was_abandoned = False, report is None, False
         blocks = max(0, sys.getallocatedblocks() - before)
         self._drop_report(entry)
         entry.report, entry.findings, entry.blocks = report, findings, blocks
         if is_open:
+            self.collector.is_due |= report is not None and is_worth_focusing(report.analysis)
             self._keep_few(entry)
         else:
             self._borrow(entry)
+
+    def _note_typing(self, entry: Entry, old: Source) -> None:
+        new = entry.snapshot.source
+        line = after_edit(self._line, entry.snapshot.uri, old, new)
+        if line is None or (line.is_left and not self._is_broken(line)):
+            self._finish_line()
+        else:
+            self._line = line
+        for each in self.entries.all():
+            if self._line:
+                each.hold()
+            each.follow(entry.key, new)
+
+    def _is_broken(self, line: OpenLine) -> bool:
+        """Whether the statement that is being typed is still incomplete, by its syntax."""
+        before = self.entries.open[line.uri].unread_before_typing or ()
+        with suppress(SourceError):
+            source = self.workspace.parseable(line.source)
+            is_new = any(run.text not in before for run in source.skipped_runs())
+            return is_new or (line.is_left and line.is_inside_statement(source))
+        return False
+
+    def _finish_line(self) -> None:
+        """A stale entry goes on holding until it is analysed: its findings are half a line's."""
+        self._line = None
+        for entry in self.entries.all():
+            if entry.held is not None and not entry.is_stale:
+                was, entry.held = entry.shown, None
+                if entry.shown != was:
+                    self.entries.mark([entry.key, *entry.touches])
 
     def _examine(self, entry: Entry, source: Source, settings: Settings) -> Report:
         is_off_limits = partial(
@@ -384,7 +449,7 @@ class Analyst:
 
     def _drop_report(self, entry: Entry) -> None:
         self.collector.after_drop(entry.blocks)
-        entry.report, entry.blocks = None, 0
+        entry.report, entry.earlier, entry.blocks = None, None, 0
         entry.derived.clear()
 
     def _mark_stale(self, entry: Entry) -> None:

@@ -5,16 +5,24 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable, Set
 from dataclasses import dataclass, field
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 from torchleaf.analysis.results import Finding
+from torchleaf.analysis.schedule.entry import Analysis
 from torchleaf.check.merging import merge
 from torchleaf.check.report import Report
 from torchleaf.check.unchecked import UNCHECKED
-from torchleaf.lsp.carrying import carried
+from torchleaf.lsp.carrying import carried, moved
 from torchleaf.lsp.snapshot import Snapshot
 from torchleaf.project.disk import real_path
 from torchleaf.project.settings import Settings
+from torchleaf.source.text import Source
+
+
+class Held(NamedTuple):
+    finding: Finding
+    code: str
+    """What it was about when it was found."""
 
 
 @dataclass(eq=False)
@@ -38,6 +46,10 @@ class Entry:
     """The keys of the other files in which its findings have a place."""
     unread_before_typing: set[str] | None = None
     """While the user types in it: the texts that were reported as unchecked before."""
+    held: list[Held] | None = None
+    """The findings from before a line was begun, until those of the finished line are known."""
+    earlier: Analysis | None = None
+    """That of an earlier text, which hover answers from until the present one is analysed."""
     derived: dict[Hashable, Any] = field(default_factory=dict)
 
     @property
@@ -51,13 +63,39 @@ class Entry:
     @property
     def shown(self) -> list[Finding]:
         """A line that is being typed does not parse, and the user knows that."""
-        if (before := self.unread_before_typing) is None:
-            return self.findings
-        return [one for one in self.findings if one.rule != UNCHECKED or one.span.text in before]
+        before = self.unread_before_typing
+        unread = [one for one in self.unread if before is None or one.span.text in before]
+        return [*self.steady, *unread]
+
+    @property
+    def steady(self) -> list[Finding]:
+        """Of a held finding whose own code is being edited, only the latest analysis can tell."""
+        latest = [finding for finding in self.findings if finding.rule != UNCHECKED]
+        if self.held is None:
+            return latest
+        edited = {_start_of(one) for one, code in self.held if one.span.text != code}
+        kept = [one for one, code in self.held if one.span.text == code]
+        return kept + [finding for finding in latest if _start_of(finding) in edited]
+
+    def hold(self) -> None:
+        if self.held is None:
+            self.held = [Held(finding, finding.span.text) for finding in self.steady]
+
+    def follow(self, key: str, source: Source) -> None:
+        """Moves the held findings along with an edit to this file or another."""
+        if self.held and (key == self.key or key in self.touches):
+            findings = moved([held.finding for held in self.held], key, source)
+            self.held = [Held(new, old.code) for new, old in zip(findings, self.held, strict=True)]
 
     def successor(self, snapshot: Snapshot) -> Entry:
         """For the file opened, closed or read again. Its findings stand until it is analysed."""
-        return Entry(snapshot, self.key, findings=self.findings, touches=self.touches)
+        return Entry(
+            snapshot, self.key, findings=self.findings, touches=self.touches, held=self.held
+        )
+
+
+def _start_of(finding: Finding) -> tuple[str, str, int]:
+    return finding.rule, finding.span.source.path, finding.span.start
 
 
 class Entries:
@@ -89,14 +127,14 @@ class Entries:
         """Those that lie in a file that is not open, each with the file that showed it."""
         own = [self.closed[key]] if key in self.closed else []
         entries = sorted([*own, *self.touching(key)], key=lambda entry: entry.is_stale)
-        sources = (finding.span.source for entry in entries for finding in entry.findings)
+        sources = (finding.span.source for entry in entries for finding in entry.shown)
         newest = next((source for source in sources if real_path(source.path) == key), None)
         if newest is None:
             return []
         return [
             (entry.snapshot, finding)
             for entry in entries
-            for finding in carried(entry.findings, key, newest)
+            for finding in carried(entry.shown, key, newest)
             if finding.span.source is newest
         ]
 

@@ -27,7 +27,7 @@ def diagnostics_of(analyst: Analyst, snapshot: Snapshot) -> Diagnostics:
     """For every part of a document."""
     here = (
         (origin, finding)
-        for origin, finding in analyst.findings(snapshot)
+        for origin, finding in analyst.findings(snapshot, as_shown=True)
         if analyst.home(finding.span, origin) is snapshot
     )
     placed = [diagnostic(analyst, *merged) for merged in merge(here)]

@@ -28,6 +28,8 @@ T = TypeVar("T")
 _Command = Callable[[types.ExecuteCommandParams], Awaitable[Any]]
 
 _SETTLING_SECONDS = 2.0
+# In the middle of a line, a pause is more likely for thought.
+_THINKING_SECONDS = 10.0
 # Jupyter's Markdown cells are wanted too: messages number the cells as the command line does.
 # Each filter names a notebook, since clients built on lsprotocol cannot read one that does not.
 _NOTEBOOKS = types.NotebookDocumentSyncOptions(
@@ -85,7 +87,7 @@ class Session(LanguageServer):
         self.probe_settings: object = None
         self._wake = self._from_any_thread(asyncio.Event.set)
         self._ready = asyncio.Event()
-        self._settling: asyncio.TimerHandle | None = None
+        self._pauses: list[asyncio.TimerHandle] = []
         self._tasks: set[asyncio.Future[Any]] = set()
 
         @self.feature(types.INITIALIZE)
@@ -133,9 +135,13 @@ class Session(LanguageServer):
             self.settled.set()
 
         self.settled.clear()
-        if self._settling is not None:
-            self._settling.cancel()
-        self._settling = asyncio.get_running_loop().call_later(_SETTLING_SECONDS, settle)
+        for pause in self._pauses:
+            pause.cancel()
+        later = asyncio.get_running_loop().call_later
+        self._pauses = [
+            later(_SETTLING_SECONDS, settle),
+            later(_THINKING_SECONDS, self.change, self.analyst.end_typing),
+        ]
 
     def change(self, work: Callable[[], None]) -> None:
         """Tells the analyst of any other change, ahead of every question that is waiting."""

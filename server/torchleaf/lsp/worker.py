@@ -22,10 +22,12 @@ class Priority(IntEnum):
     """The most urgent first. Changes lead, so that every other job sees all that came before it."""
 
     CHANGE = 0
-    ANSWER = 1
-    DIAGNOSE = 2
-    FIX = 3
-    IDLE = 4
+    AT_ONCE = 1
+    """Runs in the middle of a longer job, which then goes on. It must not disturb that job."""
+    ANSWER = 2
+    DIAGNOSE = 3
+    FIX = 4
+    IDLE = 5
 
 
 class Superseded(Exception):
@@ -76,12 +78,20 @@ class Worker:
         """
         if analysing == self._cleared:  # The interpreter asks thousands of times.
             return
-        self._cleared, running = analysing, self._running
+        running = self._running
+        while running.priority > Priority.AT_ONCE and (inner := self._take_at_once()):
+            self._running, self._cleared = inner, False
+            self._run(inner)
+            self._running = running
+        self._cleared = analysing
         # Whoever asked, that document's analysis is still needed.
         if analysing is None and running.future.cancelled():
             raise Superseded
         with self._arrived:
             urgent = [job for job in self._waiting if job.priority < running.priority]
+            if urgent and urgent[0].priority is Priority.AT_ONCE:  # It has only just come.
+                self._look_again()
+                return
         if any(_cannot_wait(job, analysing) for job in urgent):
             raise Postponed
 
@@ -98,6 +108,11 @@ class Worker:
         with self._arrived:
             self._arrived.wait_for(lambda: self._waiting)
             return heapq.heappop(self._waiting)
+
+    def _take_at_once(self) -> _Job | None:
+        with self._arrived:
+            is_next = self._waiting and self._waiting[0].priority is Priority.AT_ONCE
+            return heapq.heappop(self._waiting) if is_next else None
 
     def _work(self) -> None:
         while True:

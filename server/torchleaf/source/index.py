@@ -190,6 +190,18 @@ def index_of(source: Source) -> Index:
     return _index_of_tree(source.parsed.tree)
 
 
+def statements_at(source: Source, offset: int) -> list[ast.stmt]:
+    """Those that hold an offset, outermost first."""
+    line, found = source.line_number(offset), list[ast.stmt]()
+    pending: list[ast.stmt] = list(source.parsed.tree.body)
+    while pending:
+        node = pending.pop()
+        if node.lineno <= line and (span := source.span(node)).start <= offset < span.end:
+            found.append(node)
+            pending = [child for block in blocks_of(node) for child in block]
+    return found
+
+
 def file_effects(source: Source, *needed: str) -> Effects:
     """Those of a whole file. Given words, it is read only if its text holds one of them.
 

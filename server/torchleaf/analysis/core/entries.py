@@ -37,7 +37,7 @@ class Entry:
     """The steps left for calls into other files."""
     parked: int | None = None
     """During such a call: the steps left for the file's own code."""
-    met: set[Node] = field(default_factory=set)
+    met: dict[Node, None] = field(default_factory=dict)
     """The functions that it has come to."""
     callers: dict[Node, set[Node]] = field(default_factory=dict)
     """The calls that have run each function."""

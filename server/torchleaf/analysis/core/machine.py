@@ -109,6 +109,8 @@ class Machine(State):
         self.observer: Callable[[Node, Value], None] | None = None
         """Told the value of each expression and binding of the watched file."""
         self.watched = source
+        self.on_statement: Callable[[ast.stmt], None] | None = None
+        """Told of each statement of the checked file, before an entry first runs it."""
         self.reached = True
         self.general = False
         """Whether a loop's pass stands for all later ones, with what changes made unknown."""
@@ -158,6 +160,11 @@ class Machine(State):
     def presumes(self) -> bool:
         """The probe's run does not: it has torch to ask."""
         return self.listener is None
+
+    @property
+    def remoteness(self) -> int:
+        """0 in a run that the program makes, 1 in a glance, and more in leftover code."""
+        return (not self.reached) + 2 * (self.entry.kind == "leftover")
 
     @property
     def is_sure(self) -> bool:

@@ -57,6 +57,9 @@ class State:
         self._log: list[tuple[Obj, Hashable, Any]] = []
         self._history: list[tuple[Obj, Hashable, Any]] | None = None
         self._formulas: dict[Choice[bool], Atom] = {}
+        self._journal: dict[Slot, Any] = {}
+        self._journal_floor = -1
+        """Objects up to this age have their writes journalled."""
 
     def tick(self) -> int:
         self.time += 1
@@ -72,6 +75,8 @@ class State:
         # An object born inside the innermost branch does not exist on its other side.
         if obj.born < self._floor:
             self._log.append((obj, key, obj.slots.get(key, MISSING)))
+        if obj.born <= self._journal_floor:
+            self._journal.setdefault((obj, key), obj.slots.get(key, MISSING))
         if self._history is not None:
             self._history += ((obj, key, obj.slots.get(key, MISSING)), (obj, key, value))
         if value is MISSING:
@@ -84,6 +89,20 @@ class State:
     def write_always(self, obj: Obj, key: Hashable, value: Any) -> None:
         """Bypasses the log, for what was so all along and has only now been worked out."""
         obj.slots[key] = value
+
+    def start_journal(self) -> dict[Slot, Any]:
+        """Until the next call, it gathers what each slot that changes held before.
+
+        Unlike the log, it outlives branches. Objects that are made meanwhile are left out.
+        """
+        self._journal, self._journal_floor = {}, self.time
+        return self._journal
+
+    def start_afresh(self) -> None:
+        """Forgets the open branches and `try` blocks of a run that was broken off."""
+        self._floor, self._log, self._history, self._is_joining = 0, [], None, False
+        self.dead, self.lost = False, []
+        self.tick()
 
     @contextmanager
     def history(self) -> Iterator[dict[Slot, list[Any]]]:
@@ -144,6 +163,10 @@ class State:
             del self._log[mark:]
             for obj, key, _ in entries:
                 writes[obj, key] = obj.slots.get(key, MISSING)
+            if self._journal_floor >= 0:
+                for slot, value in writes.items():
+                    if slot[0].born <= self._journal_floor:
+                        self._journal.setdefault(slot, value)
             for obj, key, old in reversed(entries):
                 if old is MISSING:
                     obj.slots.pop(key, None)
@@ -274,9 +297,11 @@ class State:
         """Runs code as if before every open branch: what it makes outlives them all."""
         saved = self.birth, self.path, self.dead, self._floor, self._log
         self.birth, self.path, self.dead, self._floor, self._log = 0, {}, False, 0, []
+        journal_floor, self._journal_floor = self._journal_floor, -1
         try:
             with self.off_the_record():
                 yield
         finally:
             self.birth, self.path, self.dead, self._floor, self._log = saved
+            self._journal_floor = journal_floor
             self.tick()

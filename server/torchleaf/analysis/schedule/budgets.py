@@ -43,7 +43,7 @@ def _earnings(node: ast.AST) -> int:
     return limits.STEPS_PER_NODE * effects.size
 
 
-def _earn(m: Machine, node: ast.AST) -> None:
+def earn(m: Machine, node: ast.AST) -> None:
     """For a function or a loop of the checked file that is about to run for the first time."""
     m.budget = max(m.budget, 0) + _earnings(node)
     if effects_of(node).uses_gradients:
@@ -58,8 +58,10 @@ def _may_run(m: Machine, node: ast.stmt) -> bool:
         return False
     visit: Visit = "ran" if m.reached else "glanced"
     if m.frame.site.source is m.source and (visit, node) not in m.entry.coverage:
+        if m.on_statement is not None and m.observer is not None:
+            m.on_statement(node)
         if m.reached and isinstance(node, LOOPS) and (visit, node) not in m.coverage:
-            _earn(m, node)
+            earn(m, node)
         m.cover(visit, node)
         return True
     if m.budget > 0:
@@ -113,9 +115,9 @@ def _is_optional(m: Machine, function: Function) -> bool:
 def _paid(function: Function, call: Call) -> Value:
     m, node = call.m, function.node
     if m.reached and node not in m.entry.met:
-        m.entry.met.add(node)
+        m.entry.met[node] = None
         if function.source is m.source and ("called", node) not in m.coverage:
-            _earn(m, node)
+            earn(m, node)
         elif effects_of(node).uses_gradients:
             # A training loop is where the caller's tensors meet their fate.
             m.budget = max(m.budget, limits.TRAINING_STEPS)

@@ -19,6 +19,7 @@ from torchleaf.analysis.core.events import Event
 from torchleaf.analysis.core.machine import EXIT, Machine
 from torchleaf.analysis.core.places import Node
 from torchleaf.analysis.core.stack import with_deep_stack
+from torchleaf.analysis.core.timeline import Timeline
 from torchleaf.analysis.core.values import MODULE, Class, Function, Instance, Value
 from torchleaf.analysis.python.classes import construct
 from torchleaf.analysis.pytorch.mac import names_mps
@@ -73,7 +74,8 @@ def analyse(
 def run_machine(m: Machine, observe: bool, kept: Iterable[Result] = ()) -> Analysis:
     observations, schedule = Observations(m), Schedule(m, kept, observe)
     if observe:
-        m.observer = observations.add
+        observations.timeline = Timeline(m)
+        m.observer, m.on_statement = observations.add, observations.timeline.note
     with_deep_stack(schedule.run)
     on_mac: tuple[Entry, ...] = ()
     if m.listener is None and (m.uses_mps or names_mps(m.source)):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from torchleaf.analysis import limits
@@ -15,6 +15,7 @@ from torchleaf.analysis.core.machine import Machine
 from torchleaf.analysis.core.places import Node, Place, Site
 from torchleaf.analysis.core.snapshots import Snapshot
 from torchleaf.analysis.core.tensors import FACTS, UNKNOWN_FACTS, UNKNOWN_GRAD, Presumed, Tensor
+from torchleaf.analysis.core.timeline import Timeline
 from torchleaf.analysis.core.unknowns import Why
 from torchleaf.analysis.core.values import Unknown, Value
 from torchleaf.analysis.pytorch.gradients import grad_state
@@ -34,6 +35,8 @@ class Record(NamedTuple):
     """0 in a run that the program makes, 1 in a glance, and more in leftover code."""
     value: Value
     kept: _Kept
+    moments: int
+    """How many the timeline had by then."""
 
     @property
     def is_glance(self) -> bool:
@@ -47,6 +50,7 @@ class Record(NamedTuple):
 class Observations:
     def __init__(self, m: Machine) -> None:
         self._m = m
+        self.timeline: Timeline | None = None
         self.records: dict[Node, list[Record]] = {}
         self._tensors: set[Node] = set()
         self._perhaps: dict[Node, set[Unknown]] = {}
@@ -75,11 +79,29 @@ class Observations:
             kept = self._snapshot(value) if symbols else _ANYTHING
             self._perhaps.setdefault(node, set()).update(symbols)
         site, records = m.frame.site, self.records.setdefault(node, [])
-        remoteness = (not m.reached) + 2 * (m.entry.kind == "leftover")
+        remoteness = m.remoteness
         last = records[-1] if records else None
         is_repeat = last and last.kept is kept and last.remoteness == remoteness
         if not (last and is_repeat and (last.site is site or (not kept and last.entry is m.entry))):
-            records.append(Record(m.entry, site, remoteness, value, kept))
+            moments = self.timeline.count if self.timeline else 0
+            records.append(Record(m.entry, site, remoteness, value, kept, moments))
+
+    def first(self, twins: Mapping[ast.AST, ast.AST], moments: int) -> Observations | None:
+        """Only the first values of some nodes, each filed under its twin in a newer tree.
+
+        None if there are none, or if one came after this many moments.
+        """
+        found = Observations(self._m)
+        for node, twin in twins.items():
+            if isinstance(node, Node) and isinstance(twin, Node) and node in self.records:
+                record = self.nearest(node)[0]
+                if record.moments > moments:
+                    return None
+                found.records[twin] = [record]
+                if may_be_tensor(record.value):
+                    found._tensors.add(twin)
+                found._perhaps[twin] = self._perhaps.get(node, set()) & {*leaves(record.value)}
+        return found if found.records else None
 
     def _snapshot(self, value: Value) -> _Kept:
         m = self._m

@@ -52,6 +52,8 @@ async def _keep_up(session: Session, channel: _Push | _Pull, closed: _Closed) ->
             Priority.DIAGNOSE, lambda: _next_changed_file(session.analyst)
         ):
             closed.update(*file)
+        if session.analyst.collector.is_due:
+            session.spawn(session.submit(Priority.IDLE, session.analyst.collector.after_answers))
         # A client asks for hints by itself only where the text has changed.
         if knock_ons != session.analyst.knock_ons and session.display.inlay_hints != "off":
             knock_ons = session.analyst.knock_ons

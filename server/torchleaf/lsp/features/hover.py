@@ -8,6 +8,8 @@ from torchleaf.check.report import Report
 from torchleaf.lsp.features.params import tables_for
 from torchleaf.lsp.session import Session
 from torchleaf.lsp.snapshot import Snapshot
+from torchleaf.lsp.worker import Priority
+from torchleaf.views.early import explain_early
 from torchleaf.views.hover import Explanation, explain_at
 from torchleaf.views.params.choosing import for_subject, subject_at
 from torchleaf.views.params.text import as_hover
@@ -19,6 +21,14 @@ def register(session: Session) -> None:
 
 async def hover(session: Session, params: types.HoverParams) -> types.Hover | None:
     uri = params.text_document.uri
+
+    def early(snapshot: Snapshot) -> types.Hover | None:
+        span = snapshot.span(uri, types.Range(params.position, params.position))
+        earlier = span and session.display.hover and session.analyst.earlier(snapshot)
+        if not span or not earlier or not (found := explain_early(*earlier, span.start)):
+            return None
+        where = snapshot.location(found.span.start, found.span.end).range
+        return types.Hover(_content(session, found, ""), where)
 
     def work(snapshot: Snapshot) -> types.Hover | None:
         span = snapshot.span(uri, types.Range(params.position, params.position))
@@ -35,6 +45,11 @@ async def hover(session: Session, params: types.HoverParams) -> types.Hover | No
         content = _content(session, explanation, probed[1].paragraph if probed else "")
         return types.Hover(content, snapshot.location(tensor.start, tensor.end).range)
 
+    asked = session.documents.snapshot(uri)
+    if asked and asked.uri == session.last_edited:
+        answer = await session.ask(uri, early, Priority.AT_ONCE)
+        if answer or not session.documents.is_current(asked):
+            return answer
     return await session.ask(uri, work)
 
 

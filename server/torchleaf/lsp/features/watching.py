@@ -42,6 +42,7 @@ def files_changed(session: Session, params: types.DidChangeWatchedFilesParams) -
 
 def saved(session: Session, _: types.DidSaveTextDocumentParams) -> None:
     session.change(session.analyst.poll)
+    session.change(session.analyst.saved)
     session.files_changed.set()
 
 
