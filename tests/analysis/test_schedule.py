@@ -5,7 +5,6 @@ from textwrap import indent
 import pytest
 
 from tests.support import PROGRAMS, alarms, program, report
-from torchleaf.analysis.core.entries import Entry
 from torchleaf.source.index import index_of
 from torchleaf.source.syntax import code_in
 
@@ -110,7 +109,7 @@ def test_every_statement_is_run():
     texts = [path.read_text() for path in sorted(PROGRAMS.glob("cases/traps/*.py"))]
     for text in [*texts, *map(program, [*LEFT_OVER.values(), *QUIET.values()])]:
         analysis = report(text).analysis
-        runs = [entry.coverage for entry in analysis.entries if isinstance(entry, Entry)]
+        runs = [entry.coverage for entry in analysis.entries]
         seen = {
             node for coverage in runs for visit, node in coverage if visit in ("ran", "glanced")
         }

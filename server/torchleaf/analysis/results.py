@@ -170,8 +170,6 @@ class Result(NamedTuple):
     notes: Mapping[Note, Span | None]
     """With the place of the deed, where it shows in the hover of another unit."""
     gaps: tuple[Gap, ...]
-    coverage: Mapping[tuple[Visit, Span], Surroundings]
-    rows: Mapping[Span, tuple[Row, ...]]
 
 
 def map_spans(data: T, change: Callable[[Span], Span]) -> T:
@@ -199,20 +197,3 @@ def detached(data: T, copy_of: Callable[[Source], Source] = lambda source: sourc
         return span._replace(source=copies[span.source])
 
     return map_spans(data, change)
-
-
-def moved(result: Result, edit: Edit, edited: Source) -> Result | None:
-    """A result for the next version of its file. None if the edit touches code that it ran."""
-    touched: list[Span] = []
-    growth = len(edit.text) - (edit.end - edit.start)
-
-    def change(span: Span) -> Span:
-        if span.source.path != edited.path:
-            return span
-        if span.start <= edit.end and edit.start <= span.end:
-            touched.append(span)
-        shift = growth if span.start > edit.end else 0
-        return Span(edited, span.start + shift, span.end + shift)
-
-    after = map_spans(result, change)
-    return None if touched else after

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from functools import cache, cached_property, partial
 from typing import cast
 
 from torchleaf.analysis.resolver import Resolver
-from torchleaf.analysis.results import Finding, Result, Severity
+from torchleaf.analysis.results import Finding, Severity
 from torchleaf.analysis.schedule.entry import Analysis, analyse
 from torchleaf.check.elsewhere import is_done_elsewhere, users_of
 from torchleaf.check.rows import Rows
@@ -80,13 +80,12 @@ def examine(
     *,
     observe: bool = False,
     is_excluded: Callable[[str], bool] = lambda path: False,
-    kept: Iterable[Result] = (),
 ) -> Report:
     """Hover, hints and `explain` need `observe`. Raises `SourceError` for text past the limits.
 
     `is_excluded` tells, by path, the other files in which the user wants no finding and no fix.
     """
-    return _report(analyse(source, resolver, observe, kept), settings, resolver, is_excluded)
+    return _report(analyse(source, resolver, observe), settings, resolver, is_excluded)
 
 
 def _report(

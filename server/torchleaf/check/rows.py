@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-from collections import defaultdict
 from collections.abc import Hashable, Iterable
 from functools import cached_property
 
@@ -27,7 +26,6 @@ from torchleaf.rules.base.wording import (
     quoted,
 )
 from torchleaf.source.syntax import DEFINITIONS
-from torchleaf.source.text import Span
 
 _PRESUMED = {
     Presumed.CALL: "Code that is not followed is presumed to keep the graph as it is.",
@@ -47,17 +45,6 @@ class Rows:
 
     def of(self, node: Node) -> list[Row]:
         return self._rows(node, self._analysis.observations.nearest(node))
-
-    def by_entry(self) -> dict[Entry, dict[Span, tuple[Row, ...]]]:
-        found: dict[Entry, dict[Span, tuple[Row, ...]]] = defaultdict(dict)
-        for node, records in self._analysis.observations.records.items():
-            groups: dict[Entry, list[Record]] = defaultdict(list)
-            for record in records:
-                groups[record.entry].append(record)
-            for entry, group in groups.items():
-                if rows := self._rows(node, group):
-                    found[entry][self._analysis.source.span(node)] = tuple(rows)
-        return found
 
     def _rows(self, node: Node, records: Iterable[Record]) -> list[Row]:
         # A helper may run hundreds of times, nearly always alike.

@@ -8,23 +8,20 @@ from torchleaf.analysis.core.entries import Entry
 from torchleaf.analysis.results import Candidate, Gap, Result
 from torchleaf.analysis.schedule.entry import Analysis
 from torchleaf.check.mac import found_on_mac
-from torchleaf.check.rows import Rows
 from torchleaf.check.unknowns import why_not_followed
 from torchleaf.rules.base.catalogue import all_rules
 from torchleaf.rules.base.cures import Cure
 from torchleaf.rules.base.engine import judge
 from torchleaf.rules.base.notes import notes_of
 from torchleaf.rules.base.rule import Evidence
-from torchleaf.source.index import index_of
 from torchleaf.source.text import Span
 
 
 @dataclass(frozen=True)
 class Judged:
     results: list[Result]
-    """Without their coverage and rows, which only `storable` pays for."""
     cures: dict[Candidate, tuple[Cure, ...]]
-    """They hold the live graph, so a kept result has none: its unit must run again for a fix."""
+    """They hold the live graph, so they are no part of a result."""
 
 
 def judge_all(analysis: Analysis) -> Judged:
@@ -32,11 +29,8 @@ def judge_all(analysis: Analysis) -> Judged:
     whole = Evidence(source, analysis.events)
     evidence: dict[Entry | None, Evidence] = {}
     for entry in analysis.entries:
-        if isinstance(entry, Result):
-            judged.results.append(entry)
-            continue
         unit = source.span(entry.unit) if entry.unit else Span(source, 0, 0)
-        result = Result(entry.kind, unit, (), {}, (), {}, {})
+        result = Result(entry.kind, unit, (), {}, ())
         if entry.kind != "typical":  # It runs only for hover, which must not change the findings.
             own = evidence[entry] = Evidence(
                 source, entry.events, evidence.get(entry.parent), whole
@@ -48,30 +42,11 @@ def judge_all(analysis: Analysis) -> Judged:
             gaps = [
                 Gap(source.span(at), why_not_followed(at, why)) for at, why in entry.gaps.items()
             ]
-            result = Result(
-                entry.kind, unit, tuple(cures), notes_of(entry, own), tuple(gaps), {}, {}
-            )
+            result = Result(entry.kind, unit, tuple(cures), notes_of(entry, own), tuple(gaps))
         judged.results.append(result)
     if analysis.on_mac:
         known = {one.cause.key for result in judged.results for one in result.candidates}
         found, top = found_on_mac(analysis, known), judged.results[0]
         judged.cures.update(found)
-        # The top level's result is never kept, so these are always fresh.
         judged.results[0] = top._replace(candidates=(*top.candidates, *found))
     return judged
-
-
-def storable(analysis: Analysis, judged: Judged) -> list[Result]:
-    """The whole results, with all that a later analysis needs to do without their units."""
-    source, index, rows = analysis.source, index_of(analysis.source), Rows(analysis).by_entry()
-    results = []
-    for entry, result in zip(analysis.entries, judged.results, strict=True):
-        if isinstance(entry, Entry):
-            coverage = {
-                (visit, source.span(node)): around
-                for (visit, node), around in entry.coverage.items()
-                if node in index.parents or index.holder(node)
-            }
-            result = result._replace(coverage=coverage, rows=rows.get(entry, {}))
-        results.append(result)
-    return results

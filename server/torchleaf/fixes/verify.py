@@ -10,7 +10,6 @@ from functools import partial
 from typing import NamedTuple
 
 from torchleaf.analysis.core.choices import leaves
-from torchleaf.analysis.core.entries import Entry
 from torchleaf.analysis.core.events import FlagSet
 from torchleaf.analysis.core.facts import as_tensor
 from torchleaf.analysis.core.tensors import UNKNOWN_FACTS, Facts
@@ -193,8 +192,7 @@ def _wanted(batch: list[_Trial], fixed: Source, anchors: Anchors) -> list[_Wante
 
 def _unmet(wanted: list[_Wanted], analysis: Analysis) -> list[Anchor]:
     """The fixes that would fail. Those that might are marked as not sure."""
-    entries = [entry for entry in analysis.entries if isinstance(entry, Entry)]
-    gaps = (node for entry in entries for node in entry.gaps) if wanted else ()
+    gaps = (node for entry in analysis.entries for node in entry.gaps) if wanted else ()
     unfollowed = set().union(*(effects_of(node).words for node in gaps))
     faults = []
     for trial, test, nodes, functions in wanted:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
@@ -25,7 +25,7 @@ from torchleaf.analysis.python.classes import construct
 from torchleaf.analysis.pytorch.mac import names_mps
 from torchleaf.analysis.pytorch.transforms import FUNCTION
 from torchleaf.analysis.resolver import Isolated, Resolver
-from torchleaf.analysis.results import EntryKind, Result
+from torchleaf.analysis.results import EntryKind
 from torchleaf.analysis.schedule.budgets import fund
 from torchleaf.analysis.schedule.leftovers import leftovers, run_leftover
 from torchleaf.analysis.schedule.observations import Observations
@@ -41,15 +41,15 @@ for _package in (python, pytorch, presume, frameworks):
 @dataclass(frozen=True)
 class Analysis:
     source: Source
-    entries: list[Entry | Result]
-    """In the order in which they ran. A result stands for an entry that did not need to."""
+    entries: list[Entry]
+    """In the order in which they ran."""
     observations: Observations
     on_mac: tuple[Entry, ...] = ()
     """If the program uses `mps`: the same entries, run as on a Mac."""
 
     @cached_property
     def events(self) -> list[Event]:
-        runs = (entry.events for entry in self.entries if isinstance(entry, Entry))
+        runs = (entry.events for entry in self.entries)
         return sorted((event for events in runs for event in events), key=lambda event: event.time)
 
 
@@ -57,22 +57,18 @@ def analyse(
     source: Source,
     resolver: Resolver | None = None,
     observe: bool = False,
-    kept: Iterable[Result] = (),
     watched: Source | None = None,
 ) -> Analysis:
     """`observe` also keeps the value of every expression, which hover needs and rules do not.
     Given a `watched` file, the values are those of its expressions.
-
-    Units with a `kept` result are not run again. The top level and constructors always are,
-    since the others start from their state.
     """
     m = Machine(source, resolver or Isolated())
     m.watched = watched or source
-    return run_machine(m, observe or watched is not None, kept)
+    return run_machine(m, observe or watched is not None)
 
 
-def run_machine(m: Machine, observe: bool, kept: Iterable[Result] = ()) -> Analysis:
-    observations, schedule = Observations(m), Schedule(m, kept, observe)
+def run_machine(m: Machine, observe: bool) -> Analysis:
+    observations, schedule = Observations(m), Schedule(m, observe)
     if observe:
         observations.timeline = Timeline(m)
         m.observer, m.on_statement = observations.add, observations.timeline.note
@@ -81,18 +77,17 @@ def run_machine(m: Machine, observe: bool, kept: Iterable[Result] = ()) -> Analy
     if m.listener is None and (m.uses_mps or names_mps(m.source)):
         mac = _MacSchedule(Machine(m.source, m.resolver), schedule.entered)
         with_deep_stack(mac.run)
-        on_mac = tuple(entry for entry in mac.entries if isinstance(entry, Entry))
+        on_mac = tuple(mac.entries)
     return Analysis(m.source, schedule.entries, observations, on_mac)
 
 
 class Schedule:
     top_level_steps = limits.TOP_LEVEL_STEPS, limits.TOP_LEVEL_DETOUR_STEPS
 
-    def __init__(self, m: Machine, kept: Iterable[Result], for_hover: bool) -> None:
+    def __init__(self, m: Machine, for_hover: bool) -> None:
         self.m = m
-        self.kept = {(result.kind, result.unit.start): result for result in kept}
         self.for_hover = for_hover
-        self.entries: list[Entry | Result] = [m.entry]
+        self.entries: list[Entry] = [m.entry]
         self.entered: set[ast.AST] = set()
 
     def run(self) -> None:
@@ -129,24 +124,6 @@ class Schedule:
             yield
         m.entry = outer
 
-    def reuse(self, kind: EntryKind | None, unit: Node) -> bool:
-        """Puts a kept result in the place of an entry, if there is one."""
-        result = (
-            self.kept.get((kind, self.m.source.span(unit).start)) if kind and self.kept else None
-        )
-        if result is not None:
-            self.entries.append(result)
-            for (visit, span), around in result.coverage.items():
-                self.m.coverage.setdefault((visit, self.nodes[span.key]), around)
-        return result is not None
-
-    @cached_property
-    def nodes(self) -> dict[tuple[str, int, int], Node]:
-        source = self.m.source
-        inner_first = reversed(list(ast.walk(source.parsed.tree)))
-        kinds = ast.stmt, ast.expr
-        return {source.span(node).key: node for node in inner_first if isinstance(node, kinds)}
-
     def call(self, callee: Value, *known: Value) -> Value:
         m = self.m
         with m.listener.entering() if m.listener else nullcontext():
@@ -174,13 +151,11 @@ class Schedule:
         if not self.is_waiting(function):
             return
         self.entered.add(function.node)
-        kind: EntryKind | None = None if depth else "uncalled"
-        if not self.reuse(kind, function.node):
-            with self.entry(kind, function.node), self.closures(depth):
-                allow_for_any_mode(self.m, function.node)
-                bases = function.owner.lineage if function.owner else []
-                hooks = [framework_hook[base.name] for base in bases if base.name in framework_hook]
-                self.call(callee, *(hooks[0](self.m, function) if hooks else ()))
+        with self.entry(None if depth else "uncalled", function.node), self.closures(depth):
+            allow_for_any_mode(self.m, function.node)
+            bases = function.owner.lineage if function.owner else []
+            hooks = [framework_hook[base.name] for base in bases if base.name in framework_hook]
+            self.call(callee, *(hooks[0](self.m, function) if hooks else ()))
 
     @contextmanager
     def closures(self, depth: int) -> Iterator[None]:
@@ -221,9 +196,8 @@ class Schedule:
 
     def sweep(self) -> None:
         for leftover in leftovers(self.m):
-            if not self.reuse("leftover", first := leftover.block[0]):
-                with self.entry("leftover", first), self.closures(depth=0):
-                    run_leftover(self.m, leftover)
+            with self.entry("leftover", leftover.block[0]), self.closures(depth=0):
+                run_leftover(self.m, leftover)
 
     def enter_as_typical(self, defined: list[Unit]) -> None:
         """A `forward` that is only ever called under `no_grad` is still there to be trained."""
@@ -232,7 +206,7 @@ class Schedule:
         for cls, method in methods:
             node = method.node
             is_known = ("recorded", node) in self.m.coverage or node in self.entered
-            if name_of(method) == "forward" and not is_known and not self.reuse("typical", node):
+            if name_of(method) == "forward" and not is_known:
                 with self.entry("typical", node):
                     instance = self.build(cls)
                     fund(self.m, node)
@@ -243,7 +217,7 @@ class _MacSchedule(Schedule):
     """Runs nothing that a Mac does not come to, such as a function that is called only for CUDA."""
 
     def __init__(self, m: Machine, uncalled: set[ast.AST]) -> None:
-        super().__init__(m, (), for_hover=False)
+        super().__init__(m, for_hover=False)
         self.uncalled = uncalled
         m.is_mac = True
 

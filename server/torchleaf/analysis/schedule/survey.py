@@ -204,7 +204,7 @@ class _Schedule(Schedule):
     m: Survey
 
     def __init__(self, m: Survey) -> None:
-        super().__init__(m, (), for_hover=False)
+        super().__init__(m, for_hover=False)
         if not m.is_lean:
             self.top_level_steps = limits.SURVEY_STEPS, limits.SURVEY_STEPS
 
