@@ -112,6 +112,35 @@ def test_the_output_is_the_same_for_any_number_of_jobs(project, cli):
     assert cli("check", "--jobs=1") == alone, "the workers fill the cache"
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux holds a process to this limit")
+def test_a_file_that_exhausts_the_memory_is_named_and_the_others_are_checked(project):
+    import resource
+
+    def limit():
+        resource.setrlimit(resource.RLIMIT_AS, (160 * 2**20,) * 2)
+
+    large = "import torch\nw = [" + "w, " * 300_000 + "]  # import *, from a and z\n"
+    project({"setup.py": "", "a.py": BUGGY, "large.py": large, "z.py": BUGGY})
+    result = in_a_process("check", "--output-format=json", preexec_fn=limit)
+    assert (result.status, [path for path, _ in result.found]) == (2, ["a.py", "z.py"])
+    assert result.err.startswith("error: large.py: ran out of memory\nFound 2 warnings")
+
+
+def test_running_out_in_the_analysis_costs_one_file(project, check, monkeypatch):
+    project({"a.py": BUGGY, "b.py": BUGGY})
+    examine = checker.examine
+
+    def greedy(source, *arguments, **options):
+        if source.path.endswith("a.py"):
+            raise MemoryError
+        return examine(source, *arguments, **options)
+
+    monkeypatch.setattr(checker, "examine", greedy)
+    result = check()
+    assert (result.status, result.found) == (2, [("b.py", "non-leaf-grad")])
+    assert result.err.startswith("error: a.py: ran out of memory\n")
+
+
 def test_a_worker_that_dies_costs_one_file(project, cli, monkeypatch):
     project(MANY)
     ask = workers._Worker._ask

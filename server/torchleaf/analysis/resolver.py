@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple, Protocol
 
 from torchleaf.source.text import Source
 
-Unanswered = Literal["pending", "timed out"]
+Unanswered = Literal["pending", "timed out", "out of memory"]
 
 
 class ProjectModule(NamedTuple):

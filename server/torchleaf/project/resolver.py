@@ -7,6 +7,7 @@ import copy
 import json
 import os
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from math import inf
 
 from torchleaf.analysis.resolver import ProjectModule, Typed, Unanswered
@@ -27,7 +28,9 @@ from torchleaf.project.inference.answers import Answers, Asker
 from torchleaf.project.inference.questions import AboutExpression, AboutName, Question
 from torchleaf.project.sys_path import WORKING, Change, absolute_imports, own_changes
 from torchleaf.project.texts import files_with
+from torchleaf.source.errors import SourceError
 from torchleaf.source.index import imports_of
+from torchleaf.source.limits import LARGE_FILE
 from torchleaf.source.text import Source
 
 _MOST_OTHERS = 150
@@ -115,7 +118,16 @@ class ProjectResolver:
         self.inputs.note("search", json.dumps([root, words]), repr(paths))
         if paths is None or len(paths) > _MOST_OTHERS:
             return None
-        return list(filter(None, map(self._view.source, paths)))
+        sources = list(filter(None, map(self._view.source, paths)))
+        try:
+            # One huge file must not fail the check of every file that has a word in common with it.
+            for source in (one for one in sources if len(one.text) > LARGE_FILE):
+                with suppress(SourceError):
+                    source.parsed  # noqa: B018
+        except MemoryError:
+            self.unanswered.add("out of memory")
+            return None
+        return sources
 
     def for_file(self, source: Source, *edited: Source) -> ProjectResolver:
         other, script = copy.copy(self), real_path(source.path)

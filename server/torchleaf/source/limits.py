@@ -14,6 +14,8 @@ from torchleaf.source.lexing import STRING_OR_COMMENT
 MAX_CODE_BYTES = 5 * 2**20
 MAX_NOTEBOOK_BYTES = 100 * 2**20
 MAX_DEPTH = 200
+LARGE_FILE = 500_000
+"""From this many characters on, checking a file may take hundreds of megabytes."""
 
 CODE_TOO_LARGE = "the code is larger than the limit of 5 MB"
 NOTEBOOK_TOO_LARGE = "the notebook is larger than the limit of 100 MB"
@@ -30,6 +32,8 @@ _LEVELS = (ast.expr, ast.pattern)
 _PLACED = (ast.stmt, ast.expr)
 _CHAINING = "([.+-*/%@&|^<>"
 _SAFE_CHAIN = 10_000
+_MOST_BYTES_PER_CHARACTER = 600
+"""That the parser needs. Asking for zeroed memory does not touch it."""
 
 
 def check_size(text: str) -> None:
@@ -52,7 +56,11 @@ def parse_or_refuse(text: str) -> ast.Module:
         raise SourceError(_TOO_DEEP)
     try:
         return ast.parse(text, _FILENAME)
-    except (RecursionError, MemoryError):
+    except RecursionError:
+        raise too_complex() from None
+    except (MemoryError, SystemError):
+        # The parser says the same of its own stack. If memory is short, this raises too.
+        bytes(_MOST_BYTES_PER_CHARACTER * len(text) + 2**24)
         raise too_complex() from None
     except SyntaxError as error:
         if error.msg.startswith(("too many nested paren", "too many levels of indent")):

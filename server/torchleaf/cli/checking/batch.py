@@ -6,13 +6,15 @@ import os
 import sys
 import time
 from collections.abc import Generator, Iterable
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 
 from torchleaf.cli.checking.job import Job
 from torchleaf.cli.checking.outcomes import Outcome
 from torchleaf.cli.checking.project import Project
 from torchleaf.cli.console import Console
 from torchleaf.lsp.collector import take_over
+from torchleaf.project.files import is_notebook
+from torchleaf.source.limits import LARGE_FILE
 
 # Starting a worker takes about as long as checking this many files.
 _FILES_PER_WORKER = 8
@@ -37,15 +39,22 @@ def check_all(job: Job, cores: int) -> list[Outcome]:
 
 def _checked(project: Project, paths: list[str], cores: int) -> Generator[Outcome, None, None]:
     workers = min(cores, len(paths) // _FILES_PER_WORKER)
-    if workers > 1:
+    # The system may kill a process that fills its memory, and that must not end the whole run.
+    if workers > 1 or (len(paths) > 1 and any(map(_is_large, paths))):
         from torchleaf.cli.checking.workers import in_workers
 
-        yield from in_workers(project.job, paths, workers)
+        yield from in_workers(project.job, paths, max(workers, 1))
     else:
         from torchleaf.cli.checking.checker import Checker
 
         take_over()
         yield from map(Checker(project), paths)
+
+
+def _is_large(path: str) -> bool:
+    with suppress(OSError):
+        return not is_notebook(path) and os.path.getsize(path) > LARGE_FILE
+    return False
 
 
 def _collect(outcomes: Iterable[Outcome], job: Job, total: int) -> dict[str, Outcome]:

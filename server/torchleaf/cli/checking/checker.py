@@ -27,11 +27,18 @@ class Checker:
         """The other files whose settings have had a say in the current file's outcome."""
 
     def __call__(self, path: str) -> Outcome:
-        outcome = Outcome(path)
+        outcome, has_run_out = Outcome(path), False
         try:
             self._check(outcome)
+        except MemoryError:  # Its traceback holds the analysis, so nothing can be done in here.
+            has_run_out = True
         except Exception as error:
             outcome.trouble = trouble_of(error, path)
+        if has_run_out:
+            gc.collect()
+            self._workspace.forget(self._project.spellings)
+            gc.collect()
+            outcome.trouble = trouble_of(MemoryError(), path)
         outcome.findings = self._project.as_spelt(outcome.findings)
         outcome.warnings = list(dict.fromkeys(self._project.failures))
         self._project.failures.clear()

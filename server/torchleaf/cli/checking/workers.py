@@ -78,6 +78,8 @@ class _Worker:
             return self._ask(path)
         except (OSError, EOFError, pickle.UnpicklingError) as error:
             cause = self.close() or f"could not start: {error}"
+            if cause.startswith("died: killed"):
+                cause += ", as happens when the system has run out of memory"
             return Outcome(path, trouble=Trouble(path, f"the process checking it {cause}"))
         except Exception as error:  # Every path needs an answer, or the run would wait for ever.
             self.close()
