@@ -87,6 +87,7 @@ class Watch:
         trained = [seen for seen in self._sightings if seen.facts["requires_grad"]]
         chosen = next(lacking, (counted or trained or self._sightings)[-1])
         is_added = adds_backward and not counted and chosen.tensor.requires_grad
+        passes = self._passes
         if is_added:
             _add_backward(chosen.tensor)
         if not counted:
@@ -97,7 +98,7 @@ class Watch:
             "first": chosen.first,
             "added_backward": is_added,
             "retains_grad": chosen.tensor.retains_grad,
-            "passes": self._passes,
+            "passes": passes,
             "reached": bool(counted),
             "varies": len(kinds) > 1,
         }

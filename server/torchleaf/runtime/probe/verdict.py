@@ -259,6 +259,8 @@ class _Probe:
     def own_facts(self, tensor: Answer | None, varied: Answer | None) -> Answer | None:
         """Leaves out what changes with the stand-ins, or else is not known without them."""
         piece = self.piece
+        if tensor and piece.builds_model and tensor["device"] == "cpu":
+            tensor = {**tensor, "device": None}
         if tensor is None or not self.has_stand_ins:
             return tensor
         if varied is None:
@@ -267,6 +269,8 @@ class _Probe:
             sure = {name for name in tensor if varied[name] == tensor[name]}
         if piece.has_guesses:
             sure -= {"device", "dtype"} - piece.static.keys()
+            if not str(tensor["device"]).startswith(str(getattr(piece.static.get("device"), "kind", ""))):
+                sure.discard("device")
         return {name: value if name in sure else None for name, value in tensor.items()}
 
     def doubt_about(self, error: Answer, varied: Answer) -> str | None:

@@ -21,6 +21,7 @@ _MAY_START = re.compile(
     r"|platform|ctypes\.util"  # These only ask the system about itself.
     r"|(torch\._inductor|triton)\..*"  # The compilers behind `torch.compile`.
 )
+_GPU_QUERY = re.compile(r"nvidia-smi( (--query-[\w=,.-]+|--format=[\w,]+|-L))*")  # As Accelerate's.
 _PLUMBING = re.compile(rf"os|subprocess|tempfile|{re.escape(__package__ or '')}(\..*)?")
 _OWN_HOSTS = (None, "", "localhost", "127.0.0.1", "::1", "0.0.0.0", "::", socket.gethostname())
 
@@ -139,7 +140,8 @@ def _look_up(host: object, *_: object) -> str | None:
 
 
 def _start(program: Any = None, arguments: Any = (), *_: object) -> str | None:
-    if _MAY_START.fullmatch(_asker()):
+    words = " ".join(map(str, arguments)) if isinstance(arguments, (list, tuple)) else arguments
+    if _MAY_START.fullmatch(_asker()) or _GPU_QUERY.fullmatch(str(words)):
         return None
     program = program or arguments or None  # On Windows, `subprocess` gives only a command line.
     if program is None:

@@ -60,7 +60,8 @@ def call_of(plan: Plan, entries: list[Run]) -> ast.stmt:
         callee = ast.Attribute(callee, function.name)
     is_property = any(last_name(node).endswith("property") for node in function.decorator_list)
     where = plan.where(trace.source, function)
-    plan.substitutes.note(where, f"nothing calls `{function.name}`, so a call is added")
+    if trace.absences.hydra_of(function) is None:
+        plan.substitutes.note(where, f"nothing calls `{function.name}`, so a call is added")
     return ast.Expr(callee if is_property else _call(plan, callee, entry))
 
 

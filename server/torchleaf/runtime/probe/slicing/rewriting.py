@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Callable, Sequence
 from copy import copy
 from typing import Any, NamedTuple
 
+from torchleaf.analysis.core.values import NONE
+from torchleaf.analysis.python.packages import dotted_name
 from torchleaf.runtime.probe.slicing.linking import Global, Linker
 from torchleaf.runtime.probe.slicing.selection import Selection
 from torchleaf.runtime.probe.slicing.substitutes import Substitutes, quote
@@ -23,6 +26,11 @@ from torchleaf.source.syntax import (
 from torchleaf.source.text import Source
 
 WATCH = "watch_tensor"
+_TRAINER = re.compile(r"(pytorch_)?lightning\.(\w+\.)*Trainer")
+_BRIEFLY = (
+    "fast_dev_run=2, devices=1, num_nodes=1, strategy='auto', logger=False, "
+    "accumulate_grad_batches=1"
+)
 _PROGRESS_BARS = ("tqdm", "tqdm_notebook")
 
 
@@ -147,10 +155,25 @@ class Rewriter:
             setattr(new, field, value)
         if isinstance(node, ast.Call) and last_name(node.func) == "trange":
             new.func, new.keywords = ast.Name("range"), []
+        if isinstance(node, ast.Call):
+            self._tame(node, new)
         return new
 
+    def _tame(self, node: ast.Call, new: ast.Call) -> None:
+        """Keeps a framework from writing logs, starting processes and training to the end."""
+        absences = self._plan.trace.absences
+        if node is absences.hydra_of(self._statement):
+            new.func, new.args = ast.Name("with_hydra_settings"), [ast.Name("__file__"), *new.args]
+        elif _TRAINER.fullmatch(dotted_name(absences.values.get(node.func, NONE)) or ""):
+            own = parsed(f"_({_BRIEFLY})").value.keywords
+            taken = {keyword.arg for keyword in own}
+            new.keywords = [*(one for one in new.keywords if one.arg not in taken), *own]
+            self._note("the trainer runs two batches on one device, and logs and saves nothing")
+
     def _drops(self, field: str, node: Any) -> bool:
-        if field == "decorator_list" and node in self._replaced:
+        absences = self._plan.trace.absences
+        is_unread = node is absences.hydra_of(self._statement) and node not in absences.risked
+        if field == "decorator_list" and (node in self._replaced or is_unread):
             self._note(f"the decorator {quote(node)} is left out")
             return True
         return False

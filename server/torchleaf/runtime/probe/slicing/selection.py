@@ -7,10 +7,11 @@ are kept too. Code that the analysis did not follow is kept whole, with what its
 from __future__ import annotations
 
 import ast
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 
-from torchleaf.analysis.core.values import Obj
+from torchleaf.analysis.core.values import NONE, Class, Obj
 from torchleaf.runtime.probe.slicing.devices import gpu_variables
 from torchleaf.runtime.probe.slicing.linking import Global, Linker
 from torchleaf.runtime.probe.tracing import outside
@@ -30,6 +31,7 @@ from torchleaf.source.syntax import (
 )
 from torchleaf.source.text import Source
 
+_TRAINERS = re.compile(r"Lightning|Callback")
 _CALLED_BY_TORCH = frozenset(
     "forward backward setup_context jvp vmap reset_parameters train _apply right_inverse".split()
 )
@@ -211,10 +213,15 @@ class Selection:
             if isinstance(part, ast.Attribute)
         }
         unseen_reads: set[str] = set()
+        is_driven = any(run.drives for run in self.live)
         for node, source in list(self.kept.items()):
             if isinstance(node, ast.ClassDef):
+                # A trainer calls the methods of its own classes, and reads their attributes.
+                is_trainers = is_driven and any(map(_TRAINERS.search, self._lineage(node)))
                 for method in node.body:
-                    if isinstance(method, FUNCTIONS) and _may_be_called(method.name, attributes):
+                    if isinstance(method, FUNCTIONS) and is_trainers:
+                        self._keep_whole(method, source)
+                    elif isinstance(method, FUNCTIONS) and _may_be_called(method.name, attributes):
                         self.keep(method, source)
             elif isinstance(node, FUNCTIONS) and (
                 node not in self._followed or _is_custom_gradient(node, source)
@@ -235,12 +242,29 @@ class Selection:
     def _keep_whole(self, function: ast.stmt, source: Source) -> None:
         if function not in self._whole:
             self._whole.add(function)
+            self.keep(function, source)
+            absences = self._trace.absences
             for node in within(function, ()):
-                if not (_reaches_outside(node) or isinstance(node, ast.Assert | Skipped)):
+                is_out = _reaches_outside(node) and absences.risked.isdisjoint(header(node))
+                if not (is_out or isinstance(node, ast.Assert | Skipped)):
                     self.keep(node, source)
                 for part in header(node):
-                    if isinstance(part, ast.Call) and _is_outside(part):
-                        self._trace.absences.replaced.setdefault(part, [])
+                    if isinstance(part, ast.Call) and _is_outside(part) and not self._reads(part):
+                        absences.replaced.setdefault(part, [])
+
+    def _reads(self, call: ast.Call) -> bool:
+        """Whether a call that was not followed may read a file itself, as a dataset does."""
+        absences, short = self._trace.absences, last_name(call.func)
+        is_local = outside.is_local(ast.unparse(call.func), short)
+        if is_local and call not in absences.replaced:
+            return absences.risks(call, NONE, [])
+        return call in absences.risked
+
+    def _lineage(self, node: ast.ClassDef) -> Iterator[str]:
+        for base in node.bases:
+            value = self._trace.absences.values.get(base, NONE)
+            yield last_name(base)
+            yield from (cls.name for cls in value.lineage) if isinstance(value, Class) else ()
 
     def bind_names(
         self, node: ast.stmt, source: Source, parts: list[ast.AST], all_of_them: bool

@@ -66,6 +66,8 @@ class Slice:
     adds_backward: bool = False
     is_complete: bool = False
     """Whether it holds all that the program does to the tensor's gradient before it is read."""
+    builds_model: bool = False
+    """Whether it makes the instance whose method it calls, which a real caller might move."""
     devices: Devices = Devices()  # noqa: RUF009
     folder: str | None = None
     """Where it runs, if it reads the project's files."""
@@ -129,7 +131,16 @@ class _Slicer:
         if not trace.sightings:
             raise Undecidable("the analysis never comes to it, so what it needs is not known")
         best = min((run for run, _ in trace.sightings), key=_remoteness)
-        self.entries = entries_for(trace, best.entry) if best.entry else []
+        around = [getattr(node, "name", "") for node in index_of(self.source).around(target.statement)]
+        self.drives = [
+            run
+            for run in trace.runs
+            if best.entry and run.drives and run.reached and run.entry is not best.entry
+            if run.drives == "fit" or any(run.drives in name for name in around)
+        ]
+        """The calls of a trainer that may come to the tensor, which no code in sight does."""
+        entry = self.drives[0].entry if self.drives else best.entry
+        self.entries = entries_for(trace, entry) if entry else []
         self.sightings = [pair for pair in trace.sightings if pair[0].entry is best.entry]
         trace.absences.settle(self.entries)
         self.selection = Selection(trace, self.linker, self.entries)
@@ -176,6 +187,7 @@ class _Slicer:
                 selection.keep(owner, source)
         tensors = {obj for _, value in self.sightings for obj in objects(value)}
         passes = [run for run in selection.backwards if tensors & selection.upstream(run)]
+        passes += self.drives
         last = max((run.order for run in passes), default=len(trace.runs))
         changes = [run for obj in tensors for run in trace.past.changes.get(obj, ())]
         symptoms = [run for run in trace.runs if run.node in self.target.symptoms and run.reached]
@@ -238,6 +250,7 @@ class _Slicer:
             lines={line: source.span(node) for line, (source, node) in origins.items()},
             adds_backward=adds_backward,
             is_complete=not (self.entries or selection.left_out),
+            builds_model=any(owner_of(self.trace, entry) for entry in self.entries),
             devices=devices_in(visible, absences.values),
             folder=working_folder(bare.path, map(str, texts)) if reads else None,
             has_stand_ins=substitutes.any,

@@ -114,10 +114,11 @@ def _vague(report: Report, node: ast.AST) -> Sighting | None:
 
 
 def _grad_owners(statement: ast.stmt) -> list[ast.expr]:
+    called = {node.func for node in header(statement) if isinstance(node, ast.Call)}
     owners = [
         node.value
         for node in header(statement)
-        if isinstance(node, ast.Attribute) and node.attr == "grad"
+        if isinstance(node, ast.Attribute) and node.attr == "grad" and node not in called
     ]
     return sorted(owners, key=lambda node: (node.lineno, node.col_offset))
 

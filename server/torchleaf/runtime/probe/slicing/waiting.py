@@ -8,6 +8,7 @@ from collections.abc import Iterable
 
 from torchleaf.runtime.probe.tracing.runs import Run
 from torchleaf.source.effects import effects_of, variables_in
+from torchleaf.source.index import index_of
 from torchleaf.source.syntax import LOOPS, within
 from torchleaf.source.text import Source
 
@@ -29,8 +30,18 @@ def waits_of(live: set[Run], wanted: Iterable[Run]) -> Waits:
             is_guarded |= _may_skip(outer)
             if is_guarded and outer.trains and isinstance(outer.node, LOOPS):
                 assert isinstance(run.node, ast.stmt)
-                waits[outer.node][run.node] = run.source
+                awaited = waits[outer.node]
+                if not any(_leads_to(known, run.node, home) for known, home in awaited.items()):
+                    awaited[run.node] = run.source
     return waits
+
+
+def _leads_to(first: ast.stmt, second: ast.stmt, source: Source) -> bool:
+    """Whether the one surely runs once the other has."""
+    for node in (first, *index_of(source).after(first)):
+        if node is second or effects_of(node).kinds & {ast.Break, ast.Continue, ast.Return}:
+            return node is second
+    return False
 
 
 def _may_skip(run: Run) -> bool:

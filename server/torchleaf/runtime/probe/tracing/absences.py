@@ -109,6 +109,13 @@ class Absences:
         dotted = dotted_name(value)
         return dotted is not None and not self._installed(root_of(dotted))
 
+    def hydra_of(self, function: ast.AST | None) -> ast.Call | None:
+        """Its decorator, if that is `hydra.main(...)`."""
+        for node in getattr(function, "decorator_list", ()):
+            if isinstance(node, ast.Call) and dotted_name(self._value(node.func)) == "hydra.main":
+                return node
+        return None
+
     def mark(self, node: ast.AST, value: Value) -> None:
         self._marks.append((self.entry, node, value))
         self._marked[node] = self.entry
@@ -175,8 +182,8 @@ class Absences:
                 re.fullmatch(r"torch\.utils\.data\.(Iterable)?Dataset", base.name)
                 for base in callee.lineage
             )
-            return is_dataset and not self._risks(node, callee, [*args, *keywords.values()])
-        if short == "save_hyperparameters" and self._risks(node, callee, []):
+            return is_dataset and not self.risks(node, callee, [*args, *keywords.values()])
+        if short == "save_hyperparameters" and self.risks(node, callee, []):
             return False
         if outside.is_output(dotted, short):
             self.outputs.add(node)
@@ -186,7 +193,7 @@ class Absences:
         ]
         is_input = outside.is_input(dotted, short, switched_on)
         can_read = is_input and self._can_read(dotted, short, args, keywords)
-        if can_read and self._risks(node, callee, [*args, *keywords.values()]):
+        if can_read and self.risks(node, callee, [*args, *keywords.values()]):
             return False
         if dotted == "numpy.memmap":
             self.uses.note(callee, Demand("memmap", sure=True))
@@ -217,7 +224,7 @@ class Absences:
         names_file = isinstance(path, str) and not _NEEDS_NO_FILE.fullmatch(short)
         return not names_file or self._is_at_hand(str(path), short != "memmap")
 
-    def _risks(self, node: ast.Call, callee: Value, operands: list[Value]) -> bool:
+    def risks(self, node: ast.Call, callee: Value, operands: list[Value]) -> bool:
         """Whether a call that may read files is kept. If it fails, a second slice does without."""
         if not self.reads or any(map(self.lacks, [callee, *operands])):
             return False

@@ -35,6 +35,8 @@ class Run:
     grads: list[Obj] = field(default_factory=list)
     """The tensors whose gradients it reads."""
     backward: bool = False
+    drives: str | None = None
+    """The method of Lightning's trainer, such as `fit`, if it hands a model to one."""
     clears: bool = False
     """Whether it calls `zero_grad`."""
     trains: bool = False

@@ -27,6 +27,7 @@ from torchleaf.analysis.core.values import (
     Unknown,
     Value,
 )
+from torchleaf.analysis.frameworks.lightning import LIGHTNING
 from torchleaf.analysis.python.packages import dotted_name, root_of
 from torchleaf.runtime.probe.tracing.absences import FACTORIES, Absences, is_users
 from torchleaf.runtime.probe.tracing.heap import History, objects
@@ -39,6 +40,7 @@ from torchleaf.source.syntax import (
 
 _SETTING = re.compile(r"torch\.(\w+\.)*(set_\w+|manual_seed\w*)|(numpy\.)?random\.seed")
 _CHANGES_RECEIVER = re.compile(r"\w*[^_]_|register_\w+|add_\w+")
+_TRAINER_CALLS = ("fit", "validate", "test", "predict")
 _HARMLESS_PACKAGES = frozenset({"torch", "numpy", *sys.stdlib_module_names})
 
 
@@ -156,7 +158,7 @@ class Tracer:
             return
         if isinstance(node, ast.arg):
             is_entry = run.node is None and value is not self.m.frame.receiver
-            if is_entry and node not in _optional(self.m.frame):
+            if is_entry and node not in _optional(self.m.frame) and not self._gets_settings():
                 self.absences.mark(node, value)
             self.absences.named(node.arg, value)
         elif isinstance(getattr(node, "ctx", None), ast.Store):
@@ -167,6 +169,10 @@ class Tracer:
             return
         if not (isinstance(run.node, ast.AugAssign) and isinstance(node, ast.Name)):
             self._saw(node, value)
+
+    def _gets_settings(self) -> bool:
+        hydra = self.absences.hydra_of(self.m.frame.site.function)
+        return hydra is not None and self.absences.risks(hydra, self.absences.values[hydra.func], [])
 
     def _read_name(self, run: Run, name: str) -> None:
         if scope := holder(self.m.frame.scope, name):
@@ -186,7 +192,12 @@ class Tracer:
             run.unwanted = True
         if node in self.absences.outputs:
             return
-        if is_bare and _SETTING.fullmatch(dotted):
+        given = [values.get(part, NONE) for part in (*node.args, *(k.value for k in node.keywords))]
+        if name in _TRAINER_CALLS and any(map(_is_lightning_module, given)):
+            run.unwanted = not self.absences.risks(node, callee, given)
+            run.drives = None if run.unwanted else name
+            self._train(run, backward=run.drives == "fit")
+        elif is_bare and _SETTING.fullmatch(dotted):
             self.settings.append(run)
         elif name in ("backward", "manual_backward") and not is_replaced:
             self._train(run, backward=True)
@@ -281,6 +292,10 @@ class Tracer:
         if (run := self.current) is not None:
             run.unwanted |= self.absences.lacks(target)
             self._change(run, target)
+
+
+def _is_lightning_module(value: Value) -> bool:
+    return any(isinstance(obj, Instance) and obj.cls.derives(LIGHTNING) for obj in objects(value))
 
 
 def _takes_apart(statement: ast.AST | None, node: ast.expr) -> bool:
