@@ -84,6 +84,9 @@ def enter(backend: str, named: Sequence[str] = (), gpus: int = 2) -> None:
         try:
             from . import simulation
 
+            # Transformers would download kernels that only a real GPU can run.
+            os.environ.setdefault("USE_HUB_KERNELS", "NO")
+
             others = () if "cuda" in named else named
             simulation.install(data=backend == "simulated", gpus=gpus, aliases=others)
             # What a new torch breaks mostly shows at once, and is then not blamed on the user.
