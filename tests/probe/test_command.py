@@ -16,7 +16,7 @@ def probe(tmp_path, monkeypatch, capsys):
     (tmp_path / "main.py").write_text(LOST_LEAF)
 
     def run(*arguments):
-        status = main(["probe", *arguments, "--python", sys.executable])
+        status = main(["probe", "--python", sys.executable, *arguments])
         return status, *capsys.readouterr()
 
     return run
@@ -51,6 +51,11 @@ def test_text(probe, warm):
         f"  The interpreter was `{sys.executable}`.",
         "  float32, [3]",
     ]
+
+
+def test_the_scripts_arguments_follow_two_dashes(probe, warm, tmp_path):
+    (tmp_path / "main.py").write_text("import sys, torch\nw = torch.ones(int(sys.argv[2]))\n")
+    assert "[7]" in probe("main.py:2", "--backend=cpu", "--", "--width", "7")[1]
 
 
 def test_showing_the_slice_runs_nothing(probe, tmp_path, monkeypatch):

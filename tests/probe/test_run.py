@@ -18,7 +18,7 @@ CALLER = """
 import signal, sys
 from torchleaf.runtime.script import run_script
 signal.signal(signal.SIGINT, signal.default_int_handler)
-sys.exit(run_script(sys.executable, sys.argv[1], sys.argv[2:]))
+sys.exit(run_script(sys.executable, sys.argv[1], sys.argv[2:], gpus=3))
 """
 
 
@@ -36,12 +36,12 @@ def start(folder: Path, source: str, *args: str) -> subprocess.Popen[str]:
     )
 
 
-def test_the_script_sees_what_plain_python_shows_it_and_two_gpus(tmp_path: Path) -> None:
+def test_the_script_sees_what_plain_python_shows_it_and_the_gpus(tmp_path: Path) -> None:
     source = """
 import json, multiprocessing, sys, torch
 
 def device():
-    return str(torch.ones(1).cuda(1).device)
+    return str(torch.ones(1).cuda(2).device)
 
 if __name__ == "__main__":
     print(json.dumps([sys.argv, sys.path, __file__, input(), "torchleaf" in sys.modules]))
@@ -53,7 +53,7 @@ if __name__ == "__main__":
     stdout, stderr = process.communicate("typed\n")
     assert (process.returncode, stderr) == (7, "")
     seen, devices = stdout.splitlines()
-    assert devices == "cuda:1 cuda:1"
+    assert devices == "cuda:2 cuda:2"
 
     (tmp_path / "code" / "train.py").write_text("import json, sys; print(json.dumps(sys.path))")
     plain_path = json.loads(

@@ -269,7 +269,9 @@ class _Probe:
             sure = {name for name in tensor if varied[name] == tensor[name]}
         if piece.has_guesses:
             sure -= {"device", "dtype"} - piece.static.keys()
-            if not str(tensor["device"]).startswith(str(getattr(piece.static.get("device"), "kind", ""))):
+            if not str(tensor["device"]).startswith(
+                str(getattr(piece.static.get("device"), "kind", ""))
+            ):
                 sure.discard("device")
         return {name: value if name in sure else None for name, value in tensor.items()}
 

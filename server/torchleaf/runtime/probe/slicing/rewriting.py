@@ -15,7 +15,7 @@ from torchleaf.runtime.probe.slicing.selection import Selection
 from torchleaf.runtime.probe.slicing.substitutes import Substitutes, quote
 from torchleaf.runtime.probe.slicing.target import Target
 from torchleaf.runtime.probe.slicing.waiting import Waits
-from torchleaf.runtime.probe.tracing.tracer import Tracer
+from torchleaf.runtime.probe.tracing.tracer import Tracer, counter_of
 from torchleaf.source.parsing import Skipped
 from torchleaf.source.syntax import (
     FUNCTIONS,
@@ -200,7 +200,7 @@ class Rewriter:
         def item(target: ast.expr) -> ast.expr:
             if isinstance(target, ast.Tuple | ast.List):
                 return ast.Tuple([item(elt) for elt in target.elts])
-            if target is _counter(statement):
+            if target is counter_of(statement):
                 return ast.Name("_")
             subject = f"{quote(target)}, from {quote(_taken_apart(statement))},"
             return self._substitute(target, last_name(target), subject)
@@ -288,14 +288,6 @@ def _watch_inline(new: ast.stmt, watched: ast.AST) -> bool:
 def _taken_apart(statement: ast.stmt) -> ast.expr:
     assert isinstance(statement, ast.For | ast.Assign)
     return statement.iter if isinstance(statement, ast.For) else statement.value
-
-
-def _counter(statement: ast.stmt) -> ast.expr | None:
-    """The `i` of `for i, batch in enumerate(...)`."""
-    if isinstance(statement, ast.For) and isinstance(statement.target, ast.Tuple):
-        counts = last_name(getattr(statement.iter, "func", statement)) == "enumerate"
-        return statement.target.elts[0] if counts else None
-    return None
 
 
 def _is_short(iterable: ast.expr) -> bool:

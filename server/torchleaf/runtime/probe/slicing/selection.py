@@ -31,6 +31,7 @@ from torchleaf.source.syntax import (
 )
 from torchleaf.source.text import Source
 
+_WRITING_MODES = "w wb wt w+ a ab a+ x xb r+".split()
 _TRAINERS = re.compile(r"Lightning|Callback")
 _CALLED_BY_TORCH = frozenset(
     "forward backward setup_context jvp vmap reset_parameters train _apply right_inverse".split()
@@ -256,7 +257,8 @@ class Selection:
         """Whether a call that was not followed may read a file itself, as a dataset does."""
         absences, short = self._trace.absences, last_name(call.func)
         is_local = outside.is_local(ast.unparse(call.func), short)
-        if is_local and call not in absences.replaced:
+        writes = any(getattr(part, "value", "") in _WRITING_MODES for part in ast.walk(call))
+        if is_local and not writes and call not in absences.replaced:
             return absences.risks(call, NONE, [])
         return call in absences.risked
 

@@ -131,7 +131,9 @@ class _Slicer:
         if not trace.sightings:
             raise Undecidable("the analysis never comes to it, so what it needs is not known")
         best = min((run for run, _ in trace.sightings), key=_remoteness)
-        around = [getattr(node, "name", "") for node in index_of(self.source).around(target.statement)]
+        around = [
+            getattr(node, "name", "") for node in index_of(self.source).around(target.statement)
+        ]
         self.drives = [
             run
             for run in trace.runs

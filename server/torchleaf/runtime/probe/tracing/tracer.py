@@ -162,7 +162,7 @@ class Tracer:
                 self.absences.mark(node, value)
             self.absences.named(node.arg, value)
         elif isinstance(getattr(node, "ctx", None), ast.Store):
-            if run.unpacks_absent:
+            if run.unpacks_absent and node is not counter_of(run.node):
                 self.absences.mark(node, value)
             self.absences.named(last_name(node), value)
         else:
@@ -172,7 +172,9 @@ class Tracer:
 
     def _gets_settings(self) -> bool:
         hydra = self.absences.hydra_of(self.m.frame.site.function)
-        return hydra is not None and self.absences.risks(hydra, self.absences.values[hydra.func], [])
+        return hydra is not None and self.absences.risks(
+            hydra, self.absences.values[hydra.func], []
+        )
 
     def _read_name(self, run: Run, name: str) -> None:
         if scope := holder(self.m.frame.scope, name):
@@ -292,6 +294,14 @@ class Tracer:
         if (run := self.current) is not None:
             run.unwanted |= self.absences.lacks(target)
             self._change(run, target)
+
+
+def counter_of(statement: ast.AST | None) -> ast.expr | None:
+    """The `i` of `for i, batch in enumerate(...)`."""
+    if isinstance(statement, ast.For) and isinstance(statement.target, ast.Tuple):
+        counts = last_name(getattr(statement.iter, "func", statement)) == "enumerate"
+        return statement.target.elts[0] if counts else None
+    return None
 
 
 def _is_lightning_module(value: Value) -> bool:
