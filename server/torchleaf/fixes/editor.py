@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import ast
 from collections import Counter
-from functools import cached_property
+from collections.abc import Sequence
+from functools import cached_property, lru_cache
 
 from torchleaf.analysis.core.places import Node, Place
 from torchleaf.fixes.fix import Fix
@@ -15,10 +16,13 @@ from torchleaf.source.effects import effects_of
 from torchleaf.source.index import index_of, local_names
 from torchleaf.source.lexing import split_rows
 from torchleaf.source.syntax import (
+    are_alike,
+    blocks_of,
     code_in,
     header,
+    start_of,
 )
-from torchleaf.source.text import Edit, apply_edits
+from torchleaf.source.text import Edit, Source, apply_edits
 
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 _LONGEST_PREVIEW = 100
@@ -47,17 +51,53 @@ class Editor(Fragments):
 
     def text_with(self, node: Node, inner: Node, replacement: str) -> str:
         """A node's text, with a node inside it replaced."""
-        outer, span = self.source.span(node), self.source.span(inner)
-        edit = Edit(span.start - outer.start, span.end - outer.start, replacement)
-        return apply_edits(outer.text, [edit])
+        outer = self.source.span(node)
+        start, end = self._extent(inner, replacement)
+        if start < outer.start or end > outer.end:
+            start, end = self.source.span(inner).start, self.source.span(inner).end
+        return apply_edits(outer.text, [Edit(start - outer.start, end - outer.start, replacement)])
 
     def replace(self, node: Node, text: str) -> Edit:
-        span = self.source.span(node)
-        if set("'\"\\").intersection(text).difference(span.text) and any(
+        if set("'\"\\").intersection(text).difference(self.text(node)) and any(
             isinstance(outer, ast.JoinedStr) for outer in index_of(self.source).ancestors(node)
         ):
             raise NotApplicable  # Before Python 3.12, a new quote may end the f-string.
-        return Edit(span.start, span.end, text)
+        return Edit(*self._extent(node, text), text)
+
+    def _extent(self, node: Node, new: str) -> tuple[int, int]:
+        """A node's, with the brackets around it if the new text does not need them."""
+        _, start, end = self.source.span(node)
+        text, holder = self.source.text, index_of(self.source).holder(node)
+        is_operand = isinstance(holder, ast.Attribute | ast.BinOp | ast.UnaryOp) or (
+            isinstance(holder, ast.Subscript) and holder.value is node
+        )
+        is_bracketed = text[start - 1 : start] + text[end : end + 1] == "()"
+        is_apart = self.newline not in new and not text[start - 2 : start - 1].isalnum()
+        if is_operand and is_bracketed and is_apart and self.primary(new) == new:
+            return start - 1, end + 1
+        return start, end
+
+    def around(self, node: Node, before: str, after: str) -> list[Edit]:
+        """Leaves the node's own text alone, so that other edits may change that."""
+        span = self.source.span(node)
+        return [Edit(span.start, span.start, before), Edit(span.end, span.end, after)]
+
+    def outside(self, outer: Node, inner: Node, before: str = "", after: str = "") -> list[Edit]:
+        """Replaces all of a node but one inside it."""
+        whole, kept = self.source.span(outer), self.source.span(inner)
+        return [Edit(whole.start, kept.start, before), Edit(kept.end, whole.end, after)]
+
+    def renamed(self, variable: ast.expr, name: str, statements: list[ast.stmt]) -> list[Edit]:
+        """Gives its new name to an assignment's target, and to its uses in some statements."""
+        uses = [
+            node
+            for statement in statements
+            for node in ast.walk(statement)
+            if isinstance(node, ast.Name | ast.Attribute) and are_alike(node, variable)
+        ]
+        if any(not isinstance(use.ctx, ast.Load) for use in uses):
+            raise NotApplicable
+        return [self.replace(node, name) for node in (*uses, variable)]
 
     def fix(
         self, title: str, *edits: Edit, safe: bool, preview: str | None = None, always: bool = False
@@ -123,15 +163,26 @@ class Editor(Fragments):
             return node, node.target, node.value
         raise NotApplicable
 
-    def block(self) -> list[ast.stmt]:
-        """The statements among which this one stands."""
-        node = self.statement
-        parent = next(
-            ancestor for ancestor in self.ancestors if node in ast.iter_child_nodes(ancestor)
-        )
-        return next(
-            part for _, part in ast.iter_fields(parent) if isinstance(part, list) and node in part
-        )
+    def block(self, node: ast.stmt | None = None) -> list[ast.stmt]:
+        """The statements among which this one, or another, stands."""
+        node = node or self.statement
+        parent = index_of(self.source).parents.get(node) or self.source.parsed.tree
+        return next(block for block in blocks_of(parent) if node in block)
+
+    def sibling(self, node: ast.AST) -> ast.stmt:
+        """The statement of this one's block that is another node, or holds it."""
+        block = self.block()
+        for outer in (node, *index_of(self.source).ancestors(node)):
+            if isinstance(outer, ast.stmt) and outer in block:
+                return outer
+        raise NotApplicable
+
+    def between(self, first: ast.stmt, last: ast.stmt) -> list[ast.stmt]:
+        """The statements after one and before another of the same block."""
+        block = self.block(first)
+        if last not in block or start_of(last) <= start_of(first):
+            raise NotApplicable
+        return block[block.index(first) + 1 : block.index(last)]
 
     def can_assign(self, target: ast.expr) -> bool:
         """Whether assigning to it would change the variable, rather than make a local one."""
@@ -154,15 +205,20 @@ class Editor(Fragments):
     def _indent(self, node: Node) -> str:
         return self.source.text[self._line_start(node) : self.source.span(node).start]
 
-    def before(self, line: str) -> Edit:
-        start = self.source.span(self.statement).start
-        return Edit(start, start, line + self.newline + self._indent(self.statement))
-
-    def after(self, line: str, body: str = "") -> Edit:
-        """Adds a line, or a block of one line, below the statement."""
-        if isinstance(self.statement, ast.Return | ast.Raise):
+    def before(self, line: str, node: ast.stmt | None = None) -> Edit:
+        """Adds a line above the statement, or above another."""
+        node = node or self.statement
+        if (indent := self._indent(node)).strip():
             raise NotApplicable
-        end, start = self._line_end(self.statement), self.newline + self._indent(self.statement)
+        start = self.source.span(node).start
+        return Edit(start, start, line + self.newline + indent)
+
+    def after(self, line: str, body: str = "", node: ast.stmt | None = None) -> Edit:
+        """Adds a line, or a block of one line, below the statement or below another."""
+        node = node or self.statement
+        if isinstance(node, ast.Return | ast.Raise) or self._indent(node).strip():
+            raise NotApplicable
+        end, start = self._line_end(node), self.newline + self._indent(node)
         return Edit(end, end, start + line + (start + self._unit + body if body else ""))
 
     @property
@@ -176,27 +232,39 @@ class Editor(Fragments):
     @property
     def quote(self) -> str:
         """The mark with which most of the file's strings end, docstrings aside."""
-        marks = Counter(
-            self.text(node)[-1:]
-            for statement in code_in(list(index_of(self.source).parents))
-            for node in header(statement)
-            if isinstance(node, ast.Constant) and isinstance(node.value, str)
-        )
-        return "'" if marks["'"] > marks['"'] else '"'
+        return _quote_of(self.source)
 
-    def under(self, opening: str, text: str | None = None, loop: ast.stmt | None = None) -> Edit:
-        """Puts the statement or a whole loop, or other text in its place, in a block."""
-        node = loop or self.statement
-        text = self.text(node) if text is None else text
-        strings = [
-            part for part in ast.walk(node) if isinstance(part, ast.Constant | ast.JoinedStr)
-        ]
+    def under(
+        self, opening: str, lines: Sequence[str] = (), statements: Sequence[ast.stmt] = ()
+    ) -> Edit:
+        """Puts the statement, or some of one block, or other lines in their place, in a block."""
+        statements = statements or [self.statement]
+        unit = self._unit
+        first, *rest = self._movable(statements, lines).split(self.newline)
+        body = self.newline.join([first, *(line and unit + line for line in rest)])
+        return self.in_place_of(statements, [opening, unit + body])
+
+    def out_of(self, block: ast.With) -> Edit:
+        """Puts the body of a block in its place."""
+        extra = len(self._indent(block.body[0])) - len(self._indent(block))
+        first, *rest = self._movable(block.body).split(self.newline)
+        rest = [line[min(extra, len(line) - len(line.lstrip())) :] for line in rest]
+        return self.replace(block, self.newline.join([first, *rest]))
+
+    def in_place_of(self, statements: Sequence[ast.stmt], lines: Sequence[str]) -> Edit:
+        start, end = self.source.span(statements[0]).start, self.source.span(statements[-1]).end
+        return Edit(start, end, (self.newline + self._indent(statements[0])).join(lines))
+
+    def _movable(self, statements: Sequence[ast.stmt], lines: Sequence[str] = ()) -> str:
+        """Their text, or that of other lines, if it can be indented."""
+        parts = (part for statement in statements for part in ast.walk(statement))
+        strings = (part for part in parts if isinstance(part, ast.Constant | ast.JoinedStr))
         if any(string.lineno != string.end_lineno for string in strings):
             raise NotApplicable  # Indenting would change a string.
-        unit = self._unit
-        first, *rest = text.split(self.newline)
-        body = self.newline.join([first, *(line and unit + line for line in rest)])
-        return self.replace(node, opening + self.newline + self._indent(node) + unit + body)
+        if self._indent(statements[0]).strip():
+            raise NotApplicable
+        start, end, text = self.in_place_of(statements, lines)
+        return text or self.source.text[start:end]
 
     def remove_statement(self) -> Edit:
         """Takes out its lines. A comment on them stays, and so does the block."""
@@ -230,6 +298,17 @@ class Editor(Fragments):
             self._imports.append(imports.add("torch"))
             self._needs_torch = imports.first_of_torch is None
         return (name or "torch") + (f".{submodule}" if submodule else "")
+
+
+@lru_cache(maxsize=1)
+def _quote_of(source: Source) -> str:
+    marks = Counter(
+        source.span(node).text[-1:]
+        for statement in code_in(list(index_of(source).parents))
+        for node in header(statement)
+        if isinstance(node, ast.Constant) and isinstance(node.value, str)
+    )
+    return "'" if marks["'"] > marks['"'] else '"'
 
 
 def method_call(node: ast.AST, *names: str) -> tuple[ast.expr, str] | None:

@@ -128,3 +128,7 @@ def _bare(space: _Space) -> _Space:
     if isinstance(space, cst.ParenthesizedWhitespace):
         return space.with_changes(first_line=cst.TrailingWhitespace(), empty_lines=[])
     return space
+
+
+def flag_call(value: str | None) -> str:
+    return "requires_grad_()" if value in (None, "True") else f"requires_grad_({value})"

@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import ast
+from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property
 from typing import NamedTuple
 
 from torchleaf.analysis.core.choices import leaves
 from torchleaf.analysis.core.events import FlagSet
 from torchleaf.analysis.core.facts import as_tensor
-from torchleaf.analysis.core.tensors import UNKNOWN_FACTS, Facts
+from torchleaf.analysis.core.tensors import UNKNOWN_FACTS, Facts, Tensor
 from torchleaf.analysis.core.values import Unknown
 from torchleaf.analysis.results import Finding
 from torchleaf.analysis.schedule.entry import Analysis
+from torchleaf.analysis.training.naming import full_name
+from torchleaf.analysis.training.record import Reach, Training
 from torchleaf.fixes.anchors import Anchor, Anchors
 from torchleaf.fixes.fix import Fix, apart
 from torchleaf.fixes.needs import Test
@@ -27,6 +30,9 @@ from torchleaf.source.syntax import FUNCTIONS
 from torchleaf.source.text import Edit, Source, Span
 
 _MOST_TRIED_ALONE = 6
+_MOST_SPLITS = 4
+"""Each may double the analyses of a batch. Fixes that are still in doubt are not offered."""
+_Reach = dict[Tensor, Reach]
 
 
 @dataclass(eq=False)
@@ -55,6 +61,8 @@ class Verifier:
     callers_of: Callable[[Span], list[Program] | None]
     """The other programs that may run the code at a place. None if they are not all known."""
     has_hidden_callers: Callable[[Span], bool]
+    analysis: Analysis
+    """The finder's, before any fix."""
 
     def fixes(self, findings: Sequence[Finding]) -> list[list[Fix]]:
         """For each finding, the best first."""
@@ -68,6 +76,10 @@ class Verifier:
             min(fixes, key=_is_unsafe) for fixes in self._verified(allowed, findings, True) if fixes
         )
         return [fix for fix in best if fix.safe or unsafe]
+
+    @cached_property
+    def _reach(self) -> _Reach:
+        return _reach_of(self.analysis)
 
     def _verified(
         self, candidates: Sequence[Iterator[Fix]], findings: Sequence[Finding], only_best: bool
@@ -100,16 +112,17 @@ class Verifier:
                 yield fix
             tried.add(fix.edits)
 
-    def _passing(self, batch: list[_Trial]) -> list[_Trial]:
+    def _passing(self, batch: list[_Trial], splits: int = _MOST_SPLITS) -> list[_Trial]:
         """A fault is put down to the nearest fix. Those and the others are then tried apart."""
         faults = self._faults(batch)
         if not faults:
             return batch
-        blamed = {min(batch, key=partial(_distance, fault)) for fault in faults}
+        blamed = _nearest(batch, faults)
         others = [trial for trial in batch if trial not in blamed]
-        if not others:
+        if not others or not splits:
             return []
-        return self._passing(others) + self._passing([trial for trial in batch if trial in blamed])
+        suspects = [trial for trial in batch if trial in blamed]
+        return self._passing(others, splits - 1) + self._passing(suspects, splits - 1)
 
     def _faults(self, batch: list[_Trial]) -> list[Anchor]:
         """Where, with all these fixes made, a finding stays or appears, or a need is not met."""
@@ -135,6 +148,8 @@ class Verifier:
             analysis, after = program.run(fixed, bool(wanted))
             faults = _unmet(wanted, analysis)
             faults += [_start(trial) for trial in batch if trial.fix.clashes(analysis.source)]
+            if program is self.finder:
+                faults += _starved(self._reach, old, _reach_of(analysis), new)
             leafless = _without_leaf(leafless, analysis, new)
             # Findings are matched by their rule, and by where they start once the edits are made.
             allowed = Counter(
@@ -143,7 +158,12 @@ class Verifier:
                 if program is not self.finder or (finding.rule, finding.span) not in cured
             )
             left = Counter((finding.rule, new.of(finding.span)) for finding in after) - allowed
-            if faults := faults + [anchor for _, anchor in left]:
+            edited = {(path, edit.start) for edit in edits}
+            for finding in (one for one in after if (one.rule, new.of(one.span)) in left):
+                # A place in the new code says best which fix has caused it.
+                places = list(map(new.of, finding.places))
+                faults.append(next((at for at in places if at in edited), places[0]))
+            if faults:
                 return faults
         return list(map(_start, leafless))
 
@@ -224,6 +244,26 @@ def _without_leaf(batch: list[_Trial], analysis: Analysis, anchors: Anchors) -> 
     ]
 
 
+def _reach_of(analysis: Analysis) -> _Reach:
+    training = Training(analysis.events)
+    return {tensor: training.reach(tensor) for tensor in training.holdings}
+
+
+def _starved(before: _Reach, old: Anchors, after: _Reach, new: Anchors) -> list[Anchor]:
+    """Where the fixes cut off a tensor that an optimizer holds, and that backward could reach."""
+
+    def key(tensor: Tensor, anchors: Anchors) -> tuple[Anchor, str]:
+        return anchors.of(tensor.place.span), full_name(tensor)
+
+    fed = {key(tensor, old) for tensor, reach in before.items() if reach.answer is not False}
+    fed -= {key(tensor, new) for tensor, reach in after.items() if reach.answer is not False}
+    return [
+        new.of(reach.cut.step.place.span)
+        for tensor, reach in after.items()
+        if reach.cut and key(tensor, new) in fed
+    ]
+
+
 def _batches(trials: list[_Trial]) -> Iterator[list[_Trial]]:
     """One analysis for each fix would take time in the square of a file's length."""
     if len(trials) <= _MOST_TRIED_ALONE:
@@ -235,9 +275,15 @@ def _batches(trials: list[_Trial]) -> Iterator[list[_Trial]]:
         trials = [trial for trial, is_taken in zip(trials, taken, strict=True) if not is_taken]
 
 
-def _distance(fault: Anchor, trial: _Trial) -> int:
-    starts = (trial.finding.span.start, *(edit.start for edit in trial.fix.edits))
-    return min(abs(fault[1] - start) for start in starts)
+def _nearest(batch: list[_Trial], faults: list[Anchor]) -> set[_Trial]:
+    owners = {trial.finding.span.start: trial for trial in batch}
+    owners |= {edit.start: trial for trial in batch for edit in trial.fix.edits}
+    starts, found = sorted(owners), set()
+    for _, offset in faults:
+        at = bisect_left(starts, offset)
+        near = starts[max(at - 1, 0) : at + 1]
+        found.add(owners[min((abs(start - offset), start) for start in near)[1]])
+    return found
 
 
 def _leaves_made(analysis: Analysis, anchors: Anchors) -> set[tuple[Anchor, tuple[object, ...]]]:

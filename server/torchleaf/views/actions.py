@@ -69,7 +69,9 @@ def _verifier(report: Report, cure: Cure | None = None, path: str | None = None)
 
     programs: dict[str, Program] = {}
     is_hidden = partial(has_hidden_callers, report.resolver)
-    return Verifier(_program(report, report.source), cures_of, callers_of, is_hidden)
+    return Verifier(
+        _program(report, report.source), cures_of, callers_of, is_hidden, report.analysis
+    )
 
 
 def _program(report: Report, source: Source) -> Program:

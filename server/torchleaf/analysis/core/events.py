@@ -93,6 +93,8 @@ class OptimizerBuilt(Event):
     optimizer: Instance
     is_empty: bool
     """Whether it is surely given a plain list with nothing in it."""
+    is_bare: bool = False
+    """Whether it is given one tensor in place of a list."""
     sure: set[Value] = field(default_factory=set, init=False)
     """Those that it is given on every path."""
 

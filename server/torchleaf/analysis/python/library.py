@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from torchleaf.analysis.core.calls import Call
 from torchleaf.analysis.core.dispatch import getter, native, package_call
-from torchleaf.analysis.core.facts import as_tensor, may_be_tensor
+from torchleaf.analysis.core.facts import as_tensor, is_tensor, may_be_tensor
 from torchleaf.analysis.core.joins import kind_of
 from torchleaf.analysis.core.machine import Machine
 from torchleaf.analysis.core.values import NONE, Const, Kind, Native, Stream, Unknown, Value
@@ -32,6 +32,10 @@ def _number_function(call: Call) -> Value | None:
     if call.name.startswith("random") and not all(map(kind_of, call.values())):
         return None  # It may pick from, or shuffle, what it is given.
     result = inert(call, call.short_name, None)
+    if call.name.startswith("math.") and len(call.args) == 1 and is_tensor(call.args[0]):
+        number = native["Tensor.item"](Call(call.m, call.args))
+        if isinstance(number, Unknown) and number.cut and number.cut.step.place == call.m.here:
+            number.cut.step.name, result.cut = call.short_name, number.cut
     result.kind = "float" if call.short_name in _FLOAT_FUNCTIONS else "plain"
     return result
 

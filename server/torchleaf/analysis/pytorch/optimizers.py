@@ -57,14 +57,18 @@ def _group(m: Machine, given: Value) -> Dict:
     return group
 
 
-def _add(call: Call, optimizer: Instance, groups: Items, is_empty: bool = False) -> None:
+def _add(
+    call: Call, optimizer: Instance, groups: Items, is_empty: bool = False, is_bare: bool = False
+) -> None:
     m, held = call.m, optimizer.slots.get(_GROUPS)
     if isinstance(held, List):
         m.write(held, ITEMS, held.items.then(groups))
     if known_truth(m, call.keywords.get("differentiable")) is False:
         items = _tensors_of(m, groups)
         snapshots = [m.snapshot(facts_of(m, value)) for value in items.values]
-        event = OptimizerBuilt(m.here, snapshots, _all_known(m, items), optimizer, is_empty)
+        event = OptimizerBuilt(
+            m.here, snapshots, _all_known(m, items), optimizer, is_empty, is_bare
+        )
         for group in groups.values[: groups.sure]:
             given = m.items(m.get_item(group, _PARAMS))
             event.sure.update(given.values[: given.sure])
@@ -78,14 +82,17 @@ def _all_known(m: Machine, items: Items) -> bool:
 @module_method("__init__", owner=OPTIMIZER)
 def _build(call: Call, optimizer: Instance) -> Value:
     m = call.m
-    items = m.items(call.arg(1, "params"))
+    given = call.arg(1, "params")
+    is_bare = is_tensor(given) and common(facts_of(m, given)).step is not None
+    items = Items.of([given]) if is_bare else m.items(given)
     held = m.new_list(Items.of(()))
     m.write(optimizer, _GROUPS, held)
     m.write(optimizer, "param_groups", held)
     if any(isinstance(value, Dict) for value in items.values):
         _add(call, optimizer, items.each(lambda value: _group(m, value)))
     else:
-        _add(call, optimizer, Items.of([_group(m, Tuple(items))]), items == Items.of(()))
+        groups = Items.of([_group(m, Tuple(items))])
+        _add(call, optimizer, groups, items == Items.of(()), is_bare)
     return NONE
 
 

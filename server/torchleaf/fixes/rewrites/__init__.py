@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from itertools import pairwise
 
 from libcst import ParserSyntaxError
 
@@ -15,9 +17,12 @@ from torchleaf.fixes.rewrites import (
     gradients,
     graph,
     leaves,
+    modes,
     modules,
+    stacking,
     training,
     updates,
+    variables,
 )
 from torchleaf.fixes.rewrites.table import REWRITES
 from torchleaf.rules.base.cures import Cure
@@ -30,10 +35,13 @@ __all__ = [
     "gradients",
     "graph",
     "leaves",
+    "modes",
     "modules",
     "rewrite",
+    "stacking",
     "training",
     "updates",
+    "variables",
 ]
 
 
@@ -46,5 +54,26 @@ def rewrite(cure: Cure) -> Iterator[Fix]:
             fix = attempt(cure, Editor(cure.place))
         except (NotApplicable, ParserSyntaxError):  # Code from a string has escapes in it.
             continue
-        if fix is not None:
-            yield fix
+        if fix is not None and (whole := _with_others(fix, cure.along)) is not None:
+            yield whole
+
+
+def _with_others(fix: Fix, cures: Iterable[Cure]) -> Fix | None:
+    """One fix that makes further cures too. Its own edits stay last."""
+    for cure in cures:
+        other = next(rewrite(cure), None)
+        if other is None or other.source is not fix.source:
+            return None
+        # Both may add the same import.
+        added = [edit for edit in other.edits if edit not in fix.edits]
+        ordered = sorted([*added, *fix.edits])
+        if any(first.end > second.start for first, second in pairwise(ordered)):
+            return None
+        fix = replace(
+            fix,
+            edits=(*added, *fix.edits),
+            safe=fix.safe and other.safe,
+            needs=fix.needs + other.needs,
+            suits_any_caller=False,
+        )
+    return fix

@@ -9,10 +9,12 @@ from torchleaf.fixes.editor import Editor, argument, callee_name, method_call
 from torchleaf.fixes.fix import Fix
 from torchleaf.fixes.folding import is_random, takes_keywords
 from torchleaf.fixes.rewrites.table import rewrites
-from torchleaf.rules.base.cures import AsFloat32, AssignResult, OnChosenDevice, OnDeviceOf
+from torchleaf.rules.base.cures import AsFloat32, AssignResult, MoveTo, OnChosenDevice, OnDeviceOf
 from torchleaf.rules.base.wording import code
 from torchleaf.source.index import index_of
 from torchleaf.source.syntax import last_name, start_of
+
+_OTHER_FLOATS = ("float64", "double", "float16", "half")
 
 
 @rewrites(AssignResult)
@@ -91,6 +93,17 @@ def _always_meet(cure: OnDeviceOf, edit: Editor) -> bool:
     return not any(isinstance(node, ast.Return | ast.Continue | ast.Break) for node in between)
 
 
+@rewrites(MoveTo)
+def _move_to(cure: MoveTo, edit: Editor) -> Fix | None:
+    text = edit.text(edit.node)
+    edit.needs(text, needs.is_tensor)
+    if cure.other:
+        edit.needs(cure.other, needs.is_tensor)
+    where = f"the device of {code(cure.other)}" if cure.other else code(cure.device)
+    change = edit.replace(edit.node, edit.then(text, f"to({cure.device})"))
+    return edit.fix(f"Move {code(text)} to {where}", change, safe=False)
+
+
 @rewrites(OnChosenDevice)
 def _on_chosen_device(cure: OnChosenDevice, edit: Editor) -> Fix | None:
     node = edit.node
@@ -112,7 +125,7 @@ def _as_float32(cure: AsFloat32, edit: Editor) -> Fix | None:
     if not isinstance(node, ast.Call):
         return None
     given = [*node.args, *(keyword.value for keyword in node.keywords)]
-    dtypes = [value for value in given if last_name(value) in ("float64", "double")]
+    dtypes = [value for value in given if last_name(value) in _OTHER_FLOATS]
     if dtypes and isinstance(dtype := dtypes[0], ast.Attribute):
         change = edit.replace(dtype, f"{edit.text(dtype.value)}.float32")
     elif call := method_call(node, "double"):

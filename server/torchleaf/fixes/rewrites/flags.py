@@ -9,7 +9,8 @@ from torchleaf.fixes.editor import Editor, argument, callee_name, method_call
 from torchleaf.fixes.fix import Fix
 from torchleaf.fixes.folding import takes_keywords
 from torchleaf.fixes.rewrites.table import rewrites
-from torchleaf.rules.base.cures import FlagItself, FloatDtype, Respell
+from torchleaf.rules.base.cures import DropStatement, FlagItself, FloatDtype, Respell, SetFlag
+from torchleaf.rules.base.wording import code
 from torchleaf.source.effects import effects_of
 from torchleaf.source.text import Edit
 
@@ -81,3 +82,15 @@ def _float_dtype(cure: FloatDtype, edit: Editor) -> Fix | None:
     else:
         return None
     return edit.fix(title, edit.replace(node, text), safe=False)
+
+
+@rewrites(SetFlag)
+def _set_flag(cure: SetFlag, edit: Editor) -> Fix | None:
+    line = f"{cure.variable}.requires_grad_()"
+    title = f"Call {code(line)} before the forward pass"
+    return edit.fix(title, edit.before(line), safe=False, preview=line)
+
+
+@rewrites(DropStatement)
+def _drop_statement(cure: DropStatement, edit: Editor) -> Fix | None:
+    return edit.fix("Take this line out", edit.remove_statement(), safe=False)

@@ -9,9 +9,16 @@ from torchleaf.fixes.editor import Editor, callee_name
 from torchleaf.fixes.fix import Fix
 from torchleaf.fixes.rewrites.table import rewrites
 from torchleaf.rules.base.clearing import is_cleared_at
-from torchleaf.rules.base.cures import GuardNone, IndexGrad, KeepZeros, RetainGrad
+from torchleaf.rules.base.cures import (
+    GuardNone,
+    IndexGrad,
+    KeepZeros,
+    RetainGrad,
+    RetainGradOfArgument,
+)
 from torchleaf.rules.base.wording import code, written
 from torchleaf.source.index import index_of
+from torchleaf.source.syntax import code_in
 
 
 @rewrites(RetainGrad)
@@ -27,6 +34,17 @@ def _retain_grad(cure: RetainGrad, edit: Editor) -> Fix | None:
         edit.needs(name, needs.requires_grad)
         change = edit.after(call)
     return edit.fix(f"Call {code(call)}", change, safe=True, preview=call)
+
+
+@rewrites(RetainGradOfArgument)
+def _retain_argument(cure: RetainGradOfArgument, edit: Editor) -> Fix | None:
+    function, name = edit.place.site.function, written(edit.place)
+    if not isinstance(function, ast.FunctionDef):
+        return None
+    edit.needs(name, needs.requires_grad)
+    call = f"{name}.retain_grad()"
+    change = edit.before(call, code_in(function.body)[0])
+    return edit.fix(f"Call {code(call)}", change, safe=False, preview=call)
 
 
 @rewrites(IndexGrad)

@@ -14,13 +14,10 @@ from torchleaf.rules.base.cures import (
     DetachAfter,
     KeepGraph,
     RetainGraph,
-    Stack,
-    UnderNoGrad,
-    UseNoGrad,
-    UseTorch,
 )
 from torchleaf.rules.base.wording import code
-from torchleaf.source.syntax import LOOPS
+
+_CUTS = ("detach", "item", "numpy", "long", "int")
 
 
 @rewrites(Detach)
@@ -71,26 +68,8 @@ def _create_graph(cure: CreateGraph, edit: Editor) -> Fix | None:
         return None
     if retains is not None and getattr(retains, "value", False) not in (True, None):
         return None
-    text = edit.with_keywords(edit.text(node), create_graph="True")
+    text = edit.with_keywords(edit.text(node), create_graph="True", retain_graph=None)
     return edit.fix("Give the derivative a graph", edit.replace(node, text), safe=False)
-
-
-@rewrites(UnderNoGrad)
-def _under_no_grad(cure: UnderNoGrad, edit: Editor) -> Fix | None:
-    opening = f"with {edit.torch()}.no_grad():"
-    change = edit.under(opening, loop=edit.node if isinstance(edit.node, LOOPS) else None)
-    return edit.fix("Evaluate under `no_grad`", change, safe=False, preview=opening)
-
-
-@rewrites(Stack)
-def _stack(cure: Stack, edit: Editor) -> Fix | None:
-    node = edit.node
-    if not isinstance(node, ast.Call) or (data := argument(node, 0, "data")) is None:
-        return None
-    text = f"{edit.torch()}.stack({edit.text(data)})"
-    return edit.fix(
-        "Use `torch.stack`, which keeps the graph", edit.replace(node, text), safe=False
-    )
 
 
 @rewrites(KeepGraph)
@@ -99,7 +78,9 @@ def _keep_graph(cure: KeepGraph, edit: Editor) -> Fix | None:
     if cure.is_wrapper and isinstance(node, ast.Call):
         node = argument(node, 0, "data")
     while True:
-        if call := method_call(node or edit.node, "detach", "item"):
+        # `.cpu()` goes too where it is only a step on the way out of torch.
+        names = _CUTS + ("cpu",) * (callee_name(edit.node) == "numpy")
+        if call := method_call(node or edit.node, *names):
             node = call[0]
         elif isinstance(node, ast.Attribute) and node.attr == "data":
             node = node.value
@@ -107,22 +88,10 @@ def _keep_graph(cure: KeepGraph, edit: Editor) -> Fix | None:
             break
     if not isinstance(node, ast.expr) or node is edit.node:
         return None
-    change = edit.replace_value(edit.node, edit.primary(edit.text(node)))
-    return edit.fix("Keep the graph", change, safe=False)
-
-
-@rewrites(UseTorch)
-def _use_torch(cure: UseTorch, edit: Editor) -> Fix | None:
-    node, name = edit.node, callee_name(edit.node)
-    if not isinstance(node, ast.Call) or len(node.args) != 1 or node.keywords:
-        return None
-    change = edit.replace(node, edit.text_with(node, node.func, f"{edit.torch()}.{name}"))
-    return edit.fix(f"Use `torch.{name}`, which keeps the graph", change, safe=False)
-
-
-@rewrites(UseNoGrad)
-def _use_no_grad(cure: UseNoGrad, edit: Editor) -> Fix | None:
-    if getattr(edit.node, "args", None) or getattr(edit.node, "keywords", None):
-        return None
-    change = edit.replace(edit.node, f"{edit.torch()}.no_grad()")
-    return edit.fix("Use `no_grad`", change, safe=True, always=True)
+    text = edit.text(node)
+    if cure.is_wrapper and isinstance(node, ast.Call):
+        changes = edit.outside(edit.node, node)
+    else:
+        is_whole = isinstance(edit.ancestors[0], ast.stmt) and edit.newline not in text
+        changes = [edit.replace_value(edit.node, text if is_whole else edit.primary(text))]
+    return edit.fix("Keep the graph", *changes, safe=False, preview=" ".join(text.split()))

@@ -1,21 +1,28 @@
-"""Making the tensor that the program uses a leaf, and `Variable` in today's form."""
+"""Making the tensor that the program uses a leaf."""
 
 from __future__ import annotations
 
 import ast
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
 
 from torchleaf.analysis.core.facts import common
+from torchleaf.analysis.core.places import Place
 from torchleaf.analysis.core.tensors import Facts
 from torchleaf.analysis.pytorch.moves import CASTS
 from torchleaf.fixes import needs
 from torchleaf.fixes.editor import Editor, NotApplicable, argument, callee_name, method_call
 from torchleaf.fixes.fix import Fix
-from torchleaf.fixes.folding import Folding, factory_behind, takes_keywords
+from torchleaf.fixes.folding import Folding, factory_behind
+from torchleaf.fixes.fragments import flag_call
+from torchleaf.fixes.ownership import is_fresh, rebinds
 from torchleaf.fixes.rewrites.table import rewrites
 from torchleaf.operators.calls import is_operator
 from torchleaf.rules.base.chains import Chain
-from torchleaf.rules.base.cures import DropVariable, MakeLeaf
+from torchleaf.rules.base.cures import MakeLeaf
+from torchleaf.rules.base.nesting import statement_at
+from torchleaf.rules.base.wording import code
 from torchleaf.source.effects import effects_of
 from torchleaf.source.index import file_effects, index_of
 from torchleaf.source.syntax import are_alike, bound_names
@@ -24,40 +31,14 @@ from torchleaf.source.text import Edit
 _HOLDERS = ast.Tuple, ast.List, ast.IfExp
 _EXITS = {ast.Return, ast.Raise, ast.Continue, ast.Break}
 _STORES = ("setattr", "register_parameter")
-_BROADCASTS = ("expand", "expand_as", "broadcast_to")
+_BROADCASTS = {"expand", "expand_as", "broadcast_to"}
+_PERMUTATIONS = {"permute", "transpose", "t", "T", "mT", "movedim", "moveaxis", "swapaxes"}
 
 
 def _end(edit: Editor) -> ast.expr:
     if not isinstance(edit.node, ast.expr):
         raise NotApplicable
     return edit.node
-
-
-def _flag_call(value: str | None) -> str:
-    return "requires_grad_()" if value in (None, "True") else f"requires_grad_({value})"
-
-
-def _is_fresh(facts: Facts, node: ast.expr) -> bool:
-    """Whether the expression gives a tensor that nothing else can refer to."""
-    while (
-        facts.step is not None and facts.step.place.node is not node and (call := method_call(node))
-    ):
-        node = call[0]  # A move that changed nothing.
-    step = facts.step
-    if step is None or step.place.node is not node:
-        return False
-    if step.kind in ("move", "cast", "in-place") and (call := method_call(node)):
-        return _is_fresh(common(step.inputs[0].facts), call[0])
-    return step.kind not in ("move", "cast", "in-place")
-
-
-def _rebinds(edit: Editor, node: ast.expr) -> bool:
-    """Whether the statement assigns to this very expression, which is no caller's tensor."""
-    if getattr(node, "id", None) in edit.place.site.arguments:
-        return False
-    parent = edit.ancestors[0]
-    targets = parent.targets if isinstance(parent, ast.Assign) else []
-    return len(targets) == 1 and are_alike(node, targets[0])
 
 
 def _unflagged(edit: Editor, leaf: Facts) -> tuple[str, str | None, bool]:
@@ -70,14 +51,14 @@ def _unflagged(edit: Editor, leaf: Facts) -> tuple[str, str | None, bool]:
         raise NotApplicable
     if call := method_call(node, "requires_grad_"):
         data, flag = call[0], argument(node, 0, "requires_grad")
-        is_alone = _is_fresh(leaf, data) or _rebinds(edit, data)
+        is_alone = is_fresh(leaf, data) or rebinds(edit, data)
         text = edit.text(data) if is_alone else edit.then(edit.text(data), "detach()")
         if not is_alone:
             edit.needs(edit.text(data), needs.is_tensor)  # A module has no `detach`.
         return edit.primary(text), edit.text(flag) if flag else None, is_alone
     if leaf.step.name == "Variable" and (inner := argument(node, 0, "data")):
         facts, flag = common(leaf.step.inputs[0].facts), argument(node, 1, "requires_grad")
-        is_plain = facts.requires_grad is False and _is_fresh(facts, inner)
+        is_plain = facts.requires_grad is False and is_fresh(facts, inner)
         text = edit.text(inner) if is_plain else edit.then(edit.text(inner), "detach()")
         return edit.primary(text), edit.text(flag) if flag else None, True
     if (flag := argument(node, None, "requires_grad")) is None:
@@ -85,30 +66,53 @@ def _unflagged(edit: Editor, leaf: Facts) -> tuple[str, str | None, bool]:
     return edit.with_keywords(edit.text(node), requires_grad=None), edit.text(flag), True
 
 
-def _flagged_at_end(edit: Editor, chain: Chain, text: str, flag: str | None) -> str:
-    # An optimizer cannot step on a tensor whose elements share memory.
-    copies = ["clone()"] if any(step.name in _BROADCASTS for step in chain.steps) else []
-    return edit.then(text, *copies, _flag_call(flag))
+def _copies(cure: MakeLeaf) -> list[str]:
+    """An optimizer cannot step on elements that share memory, nor LBFGS on permuted ones."""
+    names = {step.name for step in cure.chain.steps}
+    if names & _BROADCASTS:
+        return ["clone()"]
+    return ["contiguous()"] if cure.is_dense and names & _PERMUTATIONS else []
 
 
-def _earlier(edit: Editor, chain: Chain) -> tuple[Editor, ast.expr]:
-    """For `x = leaf` ... `x = x.to(d)` in one block, with no use between: the first statement's
-    editor, and the `x` on the right of the second."""
+def _flagged_at_end(edit: Editor, cure: MakeLeaf, text: str, flag: str | None) -> str:
+    return edit.then(text, *_copies(cure), flag_call(flag))
+
+
+def _maker(edit: Editor, chain: Chain) -> tuple[Editor, ast.expr]:
+    """For `x = leaf` ... `x.to(d)` in one run of a function: the first statement's editor, and
+    the second `x`."""
     if chain.leaf.flagged is None or chain.leaf.flagged.site is not edit.place.site:
         raise NotApplicable
     first = Editor(chain.leaf.flagged)
-    (start, name, value), (end, target, _) = first.assignment, edit.assignment
-    block = edit.block()
-    uses = [node for node in ast.walk(_end(edit)) if getattr(node, "id", None) == edit.text(name)]
-    if start not in block or value is not first.node or not are_alike(target, name):
+    _, name, value = first.assignment
+    uses = _uses(name, [_end(edit)])
+    if value is not first.node or len(uses) != 1:
         raise NotApplicable
-    between = block[block.index(start) + 1 : block.index(end)]
-    if len(uses) != 1 or any(
-        edit.text(name) in effects_of(statement).variables for statement in between
-    ):
-        raise NotApplicable
-    assert isinstance(uses[0], ast.expr)
     return first, uses[0]
+
+
+def _uses(variable: ast.expr, nodes: Iterable[ast.AST]) -> list[ast.expr]:
+    parts = (part for node in nodes for part in ast.walk(node))
+    named = (part for part in parts if isinstance(part, ast.Name | ast.Attribute))
+    return [part for part in named if are_alike(part, variable)]
+
+
+def _earlier(edit: Editor, chain: Chain) -> tuple[Editor, ast.expr]:
+    """The same, in one block, where nothing else uses the leaf."""
+    first, use = _maker(edit, chain)
+    start, name, _ = first.assignment
+    if _uses(name, edit.between(start, edit.statement)) or _outlives(edit, name):
+        raise NotApplicable
+    return first, use
+
+
+def _outlives(edit: Editor, name: ast.expr) -> bool:
+    """Whether the leaf's name may be read after the statement that copies it."""
+    if any(are_alike(target, name) for target in getattr(edit.statement, "targets", ())):
+        return False
+    function = edit.place.site.function
+    is_local = isinstance(name, ast.Name) and function and name.id not in effects_of(function).outer
+    return not (function and is_local) or len(_uses(name, [function])) > 2
 
 
 def _only_computes(name: str) -> bool:
@@ -117,30 +121,46 @@ def _only_computes(name: str) -> bool:
 
 
 @rewrites(MakeLeaf)
+def _keep_leaf(cure: MakeLeaf, edit: Editor) -> Fix | None:
+    """For `x = (x - mean) / std` after the flag, where the gradient of the first `x` is meant."""
+    statement, target, value = edit.assignment
+    if cure.read is None or cure.read.site is not edit.place.site or value is not edit.node:
+        return None
+    name = f"{edit.text(target)}_scaled"
+    if not isinstance(target, ast.Name) or name in file_effects(edit.source).words:
+        return None
+    between = edit.between(statement, edit.sibling(cure.read.node))
+    title = f"Keep {code(target.id)} the leaf (gives the gradient before the scaling)"
+    return edit.fix(title, *edit.renamed(target, name, between), safe=False, preview="")
+
+
+@rewrites(MakeLeaf)
 def _fold(cure: MakeLeaf, edit: Editor) -> Fix | None:
     chain = cure.chain
-    if not chain.only_moves or chain.leaf.parameter:
+    if not chain.links or not chain.only_moves or chain.leaf.parameter:
         return None
     factory = factory_behind(chain.leaf)
     folding, removal = Folding(edit, factory), list[Edit]()
     whole, is_same_place = _end(edit), True
-    if not chain.at_once:
-        first, name = _earlier(edit, chain)
+    if not cure.at_once:
+        first, name = _maker(edit, chain)
         folding.peel(whole, name)
-        block = edit.block()
-        later = block[block.index(first.assignment[0]) : block.index(edit.statement)]
-        if effects_of(whole).variables.keys() & set(bound_names(*later)) - {edit.text(name)}:
+        start = first.assignment[0]
+        later = edit.between(start, edit.statement)
+        others = effects_of(whole).variables.keys() - effects_of(name).variables.keys()
+        if others & set(bound_names(start, *later)):
             return None  # The device is chosen after the tensor is made.
-        between = effects_of(ast.Module(later[1:], []))
+        between = effects_of(ast.Module(later, []))
         if between.kinds & _EXITS or between.changed & effects_of(whole).words:
             return None  # A run may leave before the move, or the device is set on the way.
-        # Any other call may choose the current GPU.
-        is_same_place = all(map(_only_computes, between.calls))
-        whole, removal = _end(first), [edit.remove_statement()]
+        # Any other call may choose the current GPU, and any other use now meets the moved leaf.
+        is_shared = _uses(name, later) or _outlives(edit, name)
+        is_same_place = all(map(_only_computes, between.calls)) and not is_shared
+        whole, removal = _end(first), [edit.replace_value(whole, edit.text(name))]
     folding.peel(whole, factory.call)
     text, same_values = folding.call(chain.links[-1])
-    *others, last = [f"`{name}=`" for name in folding.moved()]
-    title = f"Move {', '.join(others)}{' and ' * bool(others)}{last} into the `{factory.name}` call"
+    *rest, last = [f"`{name}=`" for name in folding.moved()]
+    title = f"Move {', '.join(rest)}{' and ' * bool(rest)}{last} into the `{factory.name}` call"
     title += "" if same_values else " (draws other random values)"
     fix = edit.fix(title, *removal, edit.replace(whole, text), safe=same_values and is_same_place)
     return replace(fix, leaf=chain.links[-1])
@@ -152,39 +172,76 @@ def _flag_last(cure: MakeLeaf, edit: Editor) -> Fix | None:
     if chain.leaf.parameter or chain.leaf.flagged is None:
         return None
     made, edits = chain.leaf.flagged.node, []
-    if chain.at_once:
+    if cure.at_once:
         bare, flag, is_safe = _unflagged(edit, chain.leaf)
         text = edit.text_with(edit.node, made, bare)
+    elif line := _flag_line(edit, chain.leaf.flagged):
+        # A caller's tensor no longer gets the flag.
+        step, flag = chain.leaf.step, line
+        is_safe = step is not None and step.kind == "factory" and step.place.site is edit.place.site
+        text, edits = edit.text(edit.node), [Editor(chain.leaf.flagged).remove_statement()]
     else:
         first, _ = _earlier(edit, chain)
         bare, flag, is_safe = _unflagged(first, chain.leaf)
         text, edits = edit.text(edit.node), [first.replace_value(made, bare)]
-    edits.append(edit.replace(_end(edit), _flagged_at_end(edit, chain, text, flag)))
-    return edit.fix("Call `requires_grad_()` last (keeps the same values)", *edits, safe=is_safe)
+    edits.append(edit.replace(_end(edit), _flagged_at_end(edit, cure, text, flag)))
+    effect = "gives the gradient after the scaling" if cure.read else "keeps the same values"
+    title = f"Call `requires_grad_()` last ({effect})"
+    return edit.fix(title, *edits, safe=is_safe and cure.read is None)
+
+
+def _flag_line(edit: Editor, flagged: Place) -> str | None:
+    """The value of a flag that has a line of its own, and that only `x = f(x)` then uses."""
+    node, line = flagged.node, statement_at(flagged)
+    if isinstance(line, ast.Assign) and line.targets == [node] and isinstance(node, ast.Attribute):
+        name, value = node.value, edit.text(line.value)
+    elif isinstance(line, ast.Expr) and line.value is node and isinstance(node, ast.Call):
+        flag = argument(node, 0, "requires_grad")
+        name, value = getattr(node.func, "value", node), edit.text(flag) if flag else "True"
+    else:
+        return None
+    if flagged.site is not edit.place.site or not are_alike(edit.assignment[1], name):
+        raise NotApplicable
+    if _uses(name, edit.between(line, edit.statement)):
+        raise NotApplicable
+    return value
 
 
 @rewrites(MakeLeaf)
 def _start_anew(cure: MakeLeaf, edit: Editor) -> Fix | None:
     """For a leaf from further away: the copy becomes a leaf of its own."""
     chain = cure.chain
-    if chain.at_once or chain.leaf.parameter:
+    if cure.at_once or chain.leaf.parameter or _is_read_later(edit, chain.leaf):
         return None
-    text = _flagged_at_end(edit, chain, edit.then(edit.text(edit.node), "detach()"), None)
+    with suppress(NotApplicable):
+        if _flag_last(cure, Editor(cure.place)):
+            return None  # That does the same, and leaves no dead flag behind.
+    text = _flagged_at_end(edit, cure, edit.then(edit.text(edit.node), "detach()"), None)
     title = "Make the result a new leaf (the old leaf gets no gradient)"
     return edit.fix(title, edit.replace(_end(edit), text), safe=False)
+
+
+def _is_read_later(edit: Editor, leaf: Facts) -> bool:
+    """Whether the old leaf keeps its name, and the program expects to find the result there."""
+    name, statement = leaf.tensor.name if leaf.tensor else "", statement_at(edit.place)
+    if statement is None or name in bound_names(statement):
+        return False
+    later = index_of(edit.source).after(statement)
+    return name in effects_of(edit.node).variables and any(
+        name in effects_of(node).variables for node in later
+    )
 
 
 @rewrites(MakeLeaf)
 def _parameter_last(cure: MakeLeaf, edit: Editor) -> Fix | None:
     chain = cure.chain
     made = chain.leaf.flagged.node if chain.leaf.flagged else None
-    if not (chain.leaf.parameter and isinstance(made, ast.Call) and chain.at_once):
+    if not (chain.leaf.parameter and isinstance(made, ast.Call) and cure.at_once):
         return None
     if (data := argument(made, 0, "data")) is None or method_call(made, "requires_grad_"):
         return None
     inner = edit.text_with(edit.node, made, edit.primary(edit.text(data)))
-    if any(step.name in _BROADCASTS for step in chain.steps):
-        inner = edit.then(inner, "clone()")
+    inner = edit.then(inner, *_copies(cure))
     change = edit.replace(_end(edit), edit.text_with(made, data, inner))
     return edit.fix("Make the Parameter last", change, safe=_stays_off_modules(edit))
 
@@ -205,31 +262,3 @@ def _stays_off_modules(edit: Editor) -> bool:
             ):
                 return False
     return not any("Module" in word for word in file_effects(edit.source).words)
-
-
-@rewrites(DropVariable)
-def _drop_variable(cure: DropVariable, edit: Editor) -> Fix | None:
-    call, facts = edit.node, cure.data
-    if not isinstance(call, ast.Call) or (data := argument(call, 0, "data")) is None:
-        return None
-    if not {keyword.arg for keyword in call.keywords} <= {"data", "requires_grad"}:
-        return None  # `volatile=True` calls for `no_grad` around code that only the author knows.
-    flag = None if cure.asks_grad is False else argument(call, 1, "requires_grad")
-    text, step = edit.text(data), facts.step
-    is_plain = facts.requires_grad is False
-    # `Variable` gives a new object, so a flag set on that later must not reach the old one.
-    is_alone = (
-        _is_fresh(facts, data)
-        or _rebinds(edit, data)
-        or file_effects(edit.source).words.isdisjoint(("requires_grad", "requires_grad_"))
-    )
-    factory = step.name if step and step.place.node is data and step.kind == "factory" else ""
-    if flag and isinstance(data, ast.Call) and takes_keywords(factory, data):
-        text = edit.with_keywords(text, requires_grad=edit.text(flag))
-    else:
-        calls = [] if is_plain and is_alone else ["detach()"]
-        edit.needs(text, needs.is_not_none if calls else needs.is_plain)
-        text = edit.then(text, *calls, *([_flag_call(edit.text(flag))] if flag else []))
-    if not isinstance(edit.ancestors[0], ast.stmt | ast.keyword | ast.Tuple | ast.List | ast.Call):
-        text = edit.primary(text)
-    return edit.fix("Use the tensor without `Variable`", edit.replace_value(call, text), safe=True)

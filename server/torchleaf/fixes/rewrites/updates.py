@@ -5,27 +5,27 @@ from __future__ import annotations
 import ast
 
 from torchleaf.fixes import needs
-from torchleaf.fixes.editor import Editor, argument, callee_name, method_call
+from torchleaf.fixes.editor import Editor, NotApplicable, argument, callee_name, method_call
 from torchleaf.fixes.fix import Fix
 from torchleaf.fixes.rewrites.table import rewrites
 from torchleaf.operators.calls import is_operator
-from torchleaf.rules.base.cures import CopyInto, FreshLeaf, OutOfPlace, StopRecording, UpdateInPlace
+from torchleaf.rules.base.cures import (
+    CopyInto,
+    FreshLeaf,
+    OutOfPlace,
+    StopRecording,
+    UpdateInPlace,
+    UseLocal,
+)
+from torchleaf.rules.base.wording import SIGNS
+from torchleaf.source.effects import effects_of
+from torchleaf.source.index import index_of
 from torchleaf.source.syntax import are_alike
 from torchleaf.source.text import Edit
 
-_SIGNS: dict[type, str] = {
-    ast.Add: "+",
-    ast.Sub: "-",
-    ast.Mult: "*",
-    ast.Div: "/",
-    ast.FloorDiv: "//",
-    ast.Mod: "%",
-    ast.Pow: "**",
-}
 
-
-def _no_grad(edit: Editor, text: str | None = None) -> Edit:
-    return edit.under(f"with {edit.torch()}.no_grad():", text)
+def _no_grad(edit: Editor) -> str:
+    return f"with {edit.torch()}.no_grad():"
 
 
 @rewrites(StopRecording)
@@ -39,26 +39,52 @@ def _stop_recording(cure: StopRecording, edit: Editor) -> Fix | None:
     # What another call in the statement does with the result would go unrecorded too.
     callers = (node for node in edit.ancestors if isinstance(node, ast.Call))
     is_alone = all(callee_name(node).endswith("_") for node in callers)
-    return edit.fix("Do it under `no_grad`", _no_grad(edit), safe=cure.safe and is_alone)
+    change = edit.under(_no_grad(edit))
+    return edit.fix("Do it under `no_grad`", change, safe=cure.safe and is_alone)
 
 
 @rewrites(UpdateInPlace)
 def _update_in_place(cure: UpdateInPlace, edit: Editor) -> Fix | None:
-    statement, target, value = edit.assignment
-    if target is not edit.node:
+    editors = [edit, *map(Editor, cure.later)]
+    new = {one.assignment[0]: _in_place(one) for one in editors}
+    first, last = edit.assignment[0], editors[-1].assignment[0]
+    statements = [first] if last is first else [first, *edit.between(first, last), last]
+    if not all(isinstance(node, ast.Assign | ast.AnnAssign) for node in statements):
         return None
-    name, call = edit.text(target), method_call(value)
-    if isinstance(value, ast.BinOp) and are_alike(value.left, target) and type(value.op) in _SIGNS:
-        right = edit.text(value.right)
-        right = edit.primary(right) if edit.newline in right else right
-        text = f"{name} {_SIGNS[type(value.op)]}= {right}"
-    elif call and are_alike(call[0], target) and is_operator(f"Tensor.{call[1]}_"):
-        assert isinstance(value, ast.Call)
-        text = edit.text_with(value, value.func, f"{name}.{call[1]}_")
+    if not set(new) <= set(statements):
+        return None
+    lines = [new.get(node) or edit.text(node) for node in statements]
+    if cure.recording:
+        change = edit.under(_no_grad(edit), lines, statements if cure.later else ())
     else:
-        text = f"{name}.copy_({edit.text(value)})"
-    change = _no_grad(edit, text) if cure.recording else edit.replace(statement, text)
+        change = edit.in_place_of(statements, lines)
     return edit.fix("Update the leaf in place", change, safe=False)
+
+
+def _in_place(edit: Editor) -> str:
+    _, target, value = edit.assignment
+    if target is not edit.node:
+        raise NotApplicable
+    name, value = edit.text(target), _bare(value)
+    sign = SIGNS.get(type(getattr(value, "op", None)))
+    if isinstance(value, ast.BinOp) and sign and are_alike(_bare(value.left), target):
+        right = edit.text(value.right)
+        return f"{name} {sign}= {edit.primary(right) if edit.newline in right else right}"
+    call = method_call(value)
+    if call and are_alike(_bare(call[0]), target) and is_operator(f"Tensor.{call[1]}_"):
+        assert isinstance(value, ast.Call)
+        return edit.text_with(value, value.func, f"{name}.{call[1]}_")
+    return f"{name}.copy_({edit.text(value)})"
+
+
+def _bare(node: ast.expr) -> ast.expr:
+    """Without what only makes a new leaf of it."""
+    if call := method_call(node, "detach", "requires_grad_", "clone"):
+        is_function = isinstance(node, ast.Call) and node.args and call[1] != "requires_grad_"
+        return node if is_function else _bare(call[0])
+    if isinstance(node, ast.Call) and callee_name(node) in ("Parameter", "Variable") and node.args:
+        return _bare(node.args[0])
+    return node
 
 
 @rewrites(FreshLeaf)
@@ -76,6 +102,30 @@ def _copy_into(cure: CopyInto, edit: Editor) -> Fix | None:
     return edit.fix("Set the Parameter's data", edit.replace(statement, text), safe=False)
 
 
+@rewrites(UseLocal)
+def _use_local(cure: UseLocal, edit: Editor) -> Fix | None:
+    statement, target, _ = edit.assignment
+    function = edit.place.site.function
+    if not isinstance(target, ast.Attribute) or not isinstance(function, ast.FunctionDef):
+        return None
+    # Other methods would go on reading the Parameter itself.
+    owner = next((node for node in edit.ancestors if isinstance(node, ast.ClassDef)), function)
+    readers = {
+        next((one for one in index_of(edit.source).ancestors(use) if one in owner.body), None)
+        for use in index_of(edit.source).attributes(target.attr)
+        if isinstance(use.ctx, ast.Load)
+    }
+    if statement not in function.body or readers - {function, None}:
+        return None
+    if target.attr in effects_of(function).variables:
+        return None
+    later = function.body[function.body.index(statement) + 1 :]
+    changes = edit.renamed(target, target.attr, later)
+    if len(changes) < 2:
+        return None
+    return edit.fix("Keep the result in a local variable", *changes, safe=False, preview="")
+
+
 @rewrites(OutOfPlace)
 def _out_of_place(cure: OutOfPlace, edit: Editor) -> Fix | None:
     node = edit.node
@@ -88,14 +138,25 @@ def _out_of_place(cure: OutOfPlace, edit: Editor) -> Fix | None:
     return edit.fix("Make a new tensor instead", change, safe=False) if change else None
 
 
+@rewrites(OutOfPlace)
+def _replace_item(cure: OutOfPlace, edit: Editor) -> Fix | None:
+    """For a list of tensors. A tensor's item would still be written in place."""
+    node = edit.node
+    if not isinstance(node, ast.AugAssign) or not isinstance(node.target, ast.Subscript):
+        return None
+    change = _augmented(edit, node)
+    return edit.fix("Make a new tensor instead", change, safe=False) if change else None
+
+
 def _write_to_clone(edit: Editor, owner: ast.expr) -> Fix | None:
     if not isinstance(owner, ast.Name) or not edit.can_assign(owner):
         return None
+    edit.needs(owner.id, needs.is_tensor)
     return edit.fix("Write to a clone", edit.before(f"{owner.id} = {owner.id}.clone()"), safe=False)
 
 
 def _augmented(edit: Editor, node: ast.AugAssign) -> Edit | None:
-    if type(node.op) not in _SIGNS:
+    if type(node.op) not in SIGNS:
         return None
     name, value = edit.text(node.target), edit.text(node.value)
     binds_tighter = isinstance(node.op, ast.Add | ast.Sub) and isinstance(
@@ -103,7 +164,7 @@ def _augmented(edit: Editor, node: ast.AugAssign) -> Edit | None:
     )
     is_bare = (binds_tighter and edit.newline not in value) or isinstance(node.value, ast.Constant)
     return edit.replace(
-        node, f"{name} = {name} {_SIGNS[type(node.op)]} {value if is_bare else edit.primary(value)}"
+        node, f"{name} = {name} {SIGNS[type(node.op)]} {value if is_bare else edit.primary(value)}"
     )
 
 

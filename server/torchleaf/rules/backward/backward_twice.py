@@ -1,18 +1,17 @@
 from __future__ import annotations
 
-import ast
 from bisect import bisect_left
 from collections.abc import Iterator
 
-from torchleaf.analysis.core.events import Assigned, Backward, TupleAssigned
-from torchleaf.analysis.core.places import Place
+from torchleaf.analysis.core.events import Backward
 from torchleaf.analysis.core.tensors import Facts, Mark, Presumed
 from torchleaf.analysis.training.graphs import upstream
-from torchleaf.rules.base.cures import Cure, Detach, DetachAfter, RetainGraph
+from torchleaf.rules.base.chains import chain_to
 from torchleaf.rules.base.finding import Label, Mistake
 from torchleaf.rules.base.presuming import is_founded, presumption
 from torchleaf.rules.base.rule import Evidence, Rule, certainty
-from torchleaf.rules.base.wording import condition_note, named
+from torchleaf.rules.base.sharing import for_loop, for_two, holder_of
+from torchleaf.rules.base.wording import condition_note, named, owner_of, quoted
 
 PAGE = """
 Backward runs again through a graph that was freed.
@@ -50,10 +49,21 @@ for _ in range(2):
 
 ## Fix safety
 
-Unsafe. Detaching carried state decides how far back gradients go. `retain_graph=True` is offered
-only for two different backward calls, since in a loop it makes the graph grow without end. Where
-one network judges a tensor twice, as in a GAN, the first call is given it detached instead.
+Unsafe, since each fix decides how far back gradients go. Which one is offered depends on what the
+shared tensor is.
+
+| The tensor | The fix |
+|---|---|
+| State that one step hands to the next | Detach it between steps |
+| A target that is computed once | Detach it where it is made |
+| A value that is computed once from what the loop trains | Compute it on every pass |
+| A generator's output that a critic judges | Give it to the critic detached |
+| A result that is only differentiated again, as for each class | Pass `retain_graph=True` |
 """
+
+
+def _is_lost_leaf(facts: Facts) -> bool:
+    return facts.retains is False and chain_to(facts) is not None
 
 
 def check(evidence: Evidence) -> Iterator[Mistake]:
@@ -74,11 +84,22 @@ def check(evidence: Evidence) -> Iterator[Mistake]:
         ]
         if any(facts.retains is False and facts.tensor in evidence.optimised for facts in old):
             continue  # The optimizer has refused it long before.
-        shared = old[0] if old else Facts()
+        if any(facts.tensor in evidence.grad_read and _is_lost_leaf(facts) for facts in old):
+            continue  # It is meant to be a leaf, which `non-leaf-grad` reports.
+        # A layer with several results, such as a GRU, may hand on one that no loss has read.
+        kin = (facts for facts in upstream(event.loss.values()[0]) if facts.step is stale.step)
+        shared = old[0] if old else next(kin, Facts())
         repeats = first.place.node is event.place.node
+        holder = holder_of(evidence, event, shared)
+        cures, advice = (
+            for_loop(evidence, event, shared, holder)
+            if repeats
+            else for_two(earlier, event, shared)
+        )
+        name = quoted(holder.place) if holder else named(shared, quoted(owner_of(event.place)))
         yield Mistake(
             event,
-            f"the graph behind {named(shared, 'this loss')} was freed by "
+            f"the graph behind {name} was freed by "
             f"{'the last pass' if repeats else 'an earlier backward'}, so this will raise",
             Label(event.place, "a second backward through it"),
             [
@@ -88,55 +109,11 @@ def check(evidence: Evidence) -> Iterator[Mistake]:
             certainty(event, hit.conditions),
             raises="RuntimeError",
             notes=condition_note(hit.conditions),
-            cures=_detach_state(evidence, event, shared)
-            if repeats
-            else _share(earlier, event, shared),
+            cures=cures,
+            advice=advice,
             presumes=presumption(stale.presumed),
             cause=event.freed[0].step.place,
         )
-
-
-def _share(first: Backward, second: Backward, shared: Facts) -> list[Cure]:
-    """If one network judges the tensor twice, as in a GAN, the first loss is not meant to train
-    what made it. Otherwise the two losses simply share a graph."""
-    before, after = _calls_on(first, shared), _calls_on(second, shared)
-    for callee, argument in before.items():
-        if callee in after and after[callee] != argument:
-            return [Detach(argument)]
-    return [RetainGraph(first.place)]
-
-
-def _calls_on(backward: Backward, shared: Facts) -> dict[str, Place]:
-    """The calls on the way to a loss that are given the tensor by name, and that argument."""
-    name, found = shared.tensor.name if shared.tensor else "", {}
-    for facts in upstream(backward.loss.values()[0]):
-        place = facts.step.place if facts.step else None
-        while place is not None:
-            if isinstance(call := place.node, ast.Call):
-                for argument in map(place.at, call.args):
-                    if argument.span.text == name:
-                        found[place.at(call.func).span.text] = argument
-            place = None if place.site is backward.place.site else place.site.caller
-    return found
-
-
-def _detach_state(evidence: Evidence, event: Backward, shared: Facts) -> list[Cure]:
-    """Detaches the variable that carries a tensor from one pass to the next."""
-    tuples = [
-        assigned for assigned in evidence.of(TupleAssigned) if shared.tensor in assigned.tensors
-    ]
-    bindings: list[Assigned | TupleAssigned] = [*tuples, *evidence.bindings(shared)]
-    cures: list[Cure] = []
-    for binding in sorted(bindings, key=lambda binding: -binding.time):
-        target, is_tuple = binding.place, isinstance(binding, TupleAssigned)
-        again = [other for other in evidence.of(type(binding)) if other.place.node is target.node]
-        if len(again) < 2:
-            continue  # It is computed once, so it needs computing anew, not detaching.
-        if target.site is event.place.site:
-            cures.append(DetachAfter(event.place, target, is_tuple))
-        elif isinstance(target.node, ast.Attribute):
-            cures.append(DetachAfter(target, target, is_tuple))
-    return cures
 
 
 RULE = Rule("backward-twice", PAGE, "error", check)

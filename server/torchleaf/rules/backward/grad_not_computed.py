@@ -10,6 +10,7 @@ from torchleaf.analysis.training.graphs import upstream
 from torchleaf.rules.base.cures import Cure, GuardNone, KeepZeros
 from torchleaf.rules.base.cuts import blocking
 from torchleaf.rules.base.finding import Label, Mistake
+from torchleaf.rules.base.flagging import ADVICE, flags
 from torchleaf.rules.base.rule import Evidence, Rule, certainty
 from torchleaf.rules.base.spelling import misspelt_flag
 from torchleaf.rules.base.wording import condition_note, how_cut, owner_of, quoted
@@ -51,7 +52,8 @@ for _ in range(2):
 
 A None guard is safe around a statement that only clears the gradient, and is offered as unsafe for
 an update of a frozen tensor. `set_to_none=False` is offered where the gradient is written to, and
-is unsafe: optimizers then step on zeros.
+is unsafe: optimizers then step on zeros. An input that never got the flag, or got it too late, is
+given it before the forward pass. That is unsafe, since a caller may see the flag.
 """
 
 
@@ -74,28 +76,35 @@ def check(evidence: Evidence) -> Iterator[Mistake]:
             why, cause = f"{name} does not require grad", Label(made, "no `requires_grad` here")
             # Skipping a frozen Parameter is right. For any other tensor it would hide the mistake.
             cures = [GuardNone(event.place, only_clearing=False)] if facts.parameter else []
+            advice = ADVICE
+            if event.backward is not None:
+                cures += flags(evidence, event.backward, facts, owner_of(event.place))
             if facts.cut is not None:
                 cause = Label(facts.cut.mode or facts.cut.step.place, how_cut(facts.cut))
         elif cut is not None:
-            cures = []
+            cures, advice = [], "keep the graph whole from there to the loss"
             why, cause = f"no gradient reaches {name}", Label(cut.step.place, how_cut(cut))
         elif asked := _asked_instead(evidence, event, hit.value):
-            cures = []
+            cures, advice = [], "use the result of `autograd.grad`, or call `backward()`"
             why = "`autograd.grad` returns gradients, and does not store them"
             cause = Label(asked.place, "use what this returns")
-        elif grad.state == "cleared" and grad.place is not None:
+        elif grad.state == "cleared" and grad.place and not _misses(event, hit.value):
+            advice = "read it between `backward()` and `zero_grad()`"
             why, cause = "it has been cleared", Label(grad.place, "this sets it to None")
-            if isinstance(grad.place.node, ast.Call) and _is_written(event.place):
-                cures.append(KeepZeros(grad.place))
         elif event.backward is not None and _was_flagged_late(event.backward, facts):
-            cures = []
+            cures, advice = flags(evidence, event.backward, facts, owner_of(event.place)), ADVICE
             why = f"{name} did not require grad yet in the forward pass"
             cause = Label(facts.flagged, "this comes too late")
         elif event.backward is not None:
             why = f"no backward has reached {name} yet"
+            advice = "compute the loss from this very tensor, or test `.grad` for None"
             cause = Label(event.backward.place, f"this does not reach {name}")
         else:
             why, cause = "no backward has run yet", Label(None, "")
+            advice = "call `backward()` first, or test `.grad` for None"
+        is_cleared = grad.state == "cleared" and facts.requires_grad is not False and cures
+        if is_cleared and grad.place and _is_written(event.place):
+            cures.append(KeepZeros(grad.place))
         yield Mistake(
             event,
             f"{quoted(event.place)} is None here, because {why}",
@@ -104,8 +113,14 @@ def check(evidence: Evidence) -> Iterator[Mistake]:
             certainty(event, hit.conditions, not use.always) if use.raised else "hint",
             notes=condition_note(hit.conditions),
             cures=cures,
+            advice=advice,
             cause=misspelt_flag(evidence, facts) or _shared_cause(event, cause, cut is not None),
         )
+
+
+def _misses(read: GradRead, state: GradState) -> bool:
+    """Whether a backward has run since the clearing, which is then not the cause."""
+    return read.backward is not None and read.backward.time > state.grad.time
 
 
 def _asked_instead(evidence: Evidence, read: GradRead, state: GradState) -> Backward | None:

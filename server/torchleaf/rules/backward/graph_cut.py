@@ -1,6 +1,5 @@
 from __future__ import annotations
 
-import ast
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
@@ -12,24 +11,24 @@ from torchleaf.analysis.core.events import (
     InferenceSaved,
     OptimizerStepped,
 )
-from torchleaf.analysis.core.facts import common
 from torchleaf.analysis.core.places import Place
 from torchleaf.analysis.core.tensors import Cut, Facts, Presumed
 from torchleaf.analysis.core.values import Instance
 from torchleaf.analysis.results import Severity
 from torchleaf.analysis.training.naming import full_name
-from torchleaf.rules.base.cures import Cure, KeepGraph, Stack, UseNoGrad
+from torchleaf.rules.base import flagging
+from torchleaf.rules.base.cures import MoveAfter, UseNoGrad
 from torchleaf.rules.base.cuts import blocking, cut_terms
 from torchleaf.rules.base.finding import Label, Mistake
+from torchleaf.rules.base.mending import ADVICE, mends
 from torchleaf.rules.base.notes import notes as notes_on
+from torchleaf.rules.base.operands import name_at, operand
 from torchleaf.rules.base.presuming import is_founded, presumption
 from torchleaf.rules.base.rule import Evidence, Rule, certainty
 from torchleaf.rules.base.spelling import misspelt_flag
 from torchleaf.rules.base.starving import is_accidental, is_listed, unreached
 from torchleaf.rules.base.stepping import optimizer_at
-from torchleaf.rules.base.wording import code, condition_note, how_cut, named, owner_of, quoted
-from torchleaf.source.index import index_of
-from torchleaf.source.syntax import are_alike, last_name
+from torchleaf.rules.base.wording import code, condition_note, how_cut, owner_of, quoted
 
 PAGE = """
 The loss or a term of it is cut off from all that could learn, or an optimizer steps though no
@@ -66,7 +65,9 @@ loss.backward()
 ## Fix safety
 
 Unsafe: gradients start to flow where they did not. An operation that has no gradient needs another
-formula, such as a softmax for an `argmax`, and gets no fix.
+formula, such as a softmax for an `argmax`, and gets no fix. Code that takes a gradient and is
+called under `no_grad`, such as an attack, is put under `enable_grad`. An input of `autograd.grad`
+gets its flag before the forward pass.
 """
 
 
@@ -87,10 +88,10 @@ def check(evidence: Evidence) -> Iterator[Mistake]:
     for event in evidence.of(InferenceSaved):
         mode = event.tensor.inference
         assert isinstance(mode, Place)
+        name = name_at(evidence, event, event.tensor, "its input")
         yield Mistake(
             event,
-            f"{named(event.tensor, 'a tensor')} is made under `inference_mode`, "
-            "so it cannot take part in training",
+            f"{name} is made under `inference_mode`, so it cannot take part in training",
             Label(mode, "its results can never be saved for backward"),
             [Label(event.place, "RuntimeError here")],
             certainty(event, {}),
@@ -119,43 +120,10 @@ def _at_cut(
         severity,
         raises="RuntimeError" if notes is not None else None,
         notes=notes or [],
-        cures=_mends(cut),
+        cures=mends(event, cut),
+        advice=ADVICE[cut.reason],
         presumes=presumption(presumed),
         cause=place,
-    )
-
-
-def _mends(cut: Cut) -> list[Cure]:
-    step, node = cut.step, cut.step.place.node
-    if cut.reason in ("detached", "left torch"):
-        return [KeepGraph(step.place, is_wrapper=False)]
-    if cut.reason != "copied" or not isinstance(node, ast.Call) or not node.args:
-        return []
-    data = node.args[0]
-    if isinstance(data, ast.List | ast.Tuple):
-        return [Stack(step.place)] if len(data.elts) == len(step.inputs) else []
-    tensor = common(step.inputs[0].facts).tensor if len(step.inputs) == 1 else None
-    made = common(step.inputs[0].facts).step
-    is_named = tensor is not None and tensor.name == step.place.at(data).span.text
-    if is_named or (made is not None and made.place.node is data) or step.name == "Variable":
-        return [KeepGraph(step.place, is_wrapper=True)]
-    return (
-        [Stack(step.place)] if isinstance(data, ast.ListComp) or _is_list(step.place, data) else []
-    )
-
-
-def _is_list(place: Place, node: ast.expr) -> bool:
-    """Whether the program gives this variable a list display or comprehension."""
-    values = [
-        statement.value
-        for statement in index_of(place.site.source).parents
-        if isinstance(statement, ast.Assign)
-        if any(last_name(to) == last_name(node) and are_alike(to, node) for to in statement.targets)
-    ]
-    return any(
-        isinstance(value, ast.List | ast.ListComp)
-        or (isinstance(value, ast.Call) and last_name(value.func) == "list")
-        for value in values
     )
 
 
@@ -190,9 +158,9 @@ def _whole_loss(evidence: Evidence, event: Backward) -> Iterator[Mistake]:
     if hit is None:
         return
     facts, severity = hit.value, certainty(event, hit.conditions)
-    loss = (
-        quoted(event.given or owner_of(event.place)) if event.result else named(facts, "the output")
-    )
+    loss = name_at(evidence, event, facts, "the output")
+    if event.result:
+        loss = quoted(event.given or owner_of(event.place))
     if facts.cut is not None:
         harm = f"{loss} does not require grad and backward will raise"
         yield _at_cut(
@@ -213,6 +181,7 @@ def _whole_loss(evidence: Evidence, event: Backward) -> Iterator[Mistake]:
             raises="RuntimeError",
             notes=condition_note(hit.conditions),
             cause=misspelt_flag(evidence, facts),
+            advice="call `requires_grad_()` on what should learn, and not on the loss",
         )
 
 
@@ -226,25 +195,30 @@ def _unreachable_inputs(evidence: Evidence, event: Backward) -> Iterator[Mistake
         if (hit := snapshot.find(lambda f: f.shown.requires_grad is False and f.tensor))
     ]
     for facts in (frozen or event.unused)[:1]:
-        why = "does not require grad" if frozen else "was not used to compute the output"
+        name = name_at(evidence, event, facts, "an input")
         if cut := None if frozen else blocking(event, [facts.tensor]):
-            yield _at_cut(
-                event,
-                cut,
-                f"no gradient reaches {named(facts)}",
-                "RuntimeError here",
-                certainty(event, {}),
-                [],
-            )
+            harm = f"no gradient reaches {name}"
+            yield _at_cut(event, cut, harm, "RuntimeError here", certainty(event, {}), [])
             continue
+        why, advice = "does not require grad", flagging.ADVICE
+        cause = Label(facts.step.place if facts.step else None, "made here")
+        if flagging.first_use(event, facts) is None:
+            why = "was not used to compute the output"
+            advice = "ask for the gradient of the very tensor that the forward pass is given"
+        elif not frozen:
+            why = "did not require grad yet in the forward pass"
+            cause = Label(facts.flagged, "this comes too late")
+        variable = operand(evidence, event.place, facts, event.time)
         yield Mistake(
             event,
-            f"{named(facts, 'an input')} {why}, so asking for its gradient will raise",
+            f"{name} {why}, so asking for its gradient will raise",
             Label(event.place, "RuntimeError here"),
-            [Label(facts.step.place if facts.step else None, "made here")],
+            [cause],
             "warning",
             raises="RuntimeError",
-            cause=misspelt_flag(evidence, facts),
+            cures=flagging.flags(evidence, event, facts, variable),
+            advice=advice,
+            cause=misspelt_flag(evidence, facts) or cause.place,
         )
 
 
@@ -302,7 +276,8 @@ def _starved(evidence: Evidence) -> Iterator[Mistake]:
             harm = f"no gradient reaches what {name} trains"
             yield replace(_at_cut(event, cut, harm, "this changes nothing"), unless=fed)
             continue
-        is_cleared = grad.time > backward.time and tensors & backward.through
+        is_reached = tensors & backward.through or not backward.complete
+        is_cleared = grad.state == "cleared" and grad.time > backward.time and is_reached
         yield Mistake(
             event,
             f"none of the tensors of {name} has a gradient, so this step changes nothing",
@@ -313,6 +288,10 @@ def _starved(evidence: Evidence) -> Iterator[Mistake]:
                 else Label(backward.place, "this reaches none of them"),
                 Label(event.optimizer.place, "the optimizer's tensors are chosen here"),
             ],
+            cures=[MoveAfter(grad.place, event.place)] if is_cleared and grad.place else [],
+            advice="clear the gradients after the step, or before `backward()`"
+            if is_cleared
+            else "give the optimizer the tensors that the loss is computed from",
             unless=fed,
         )
 

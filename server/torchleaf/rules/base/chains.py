@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 from typing import NamedTuple
 
 from torchleaf.analysis.core.choices import leaves
@@ -9,10 +10,13 @@ from torchleaf.analysis.core.events import Assigned
 from torchleaf.analysis.core.places import Place
 from torchleaf.analysis.core.tensors import Facts, Input, Presumed, Step
 from torchleaf.analysis.pytorch.placement import is_batch
+from torchleaf.rules.base.nesting import statement_at
 from torchleaf.rules.base.presuming import is_founded
 
-_SCALINGS = frozenset(
-    "mul rmul div truediv divide multiply add radd sub rsub neg clone repeat contiguous".split()
+_COPIES = frozenset("clone repeat contiguous".split())
+# `exp`, `sigmoid` and their kin are left out: they are there to keep a value within a range.
+_SCALINGS = _COPIES | frozenset(
+    "mul rmul div truediv divide multiply add radd sub rsub neg log sqrt deg2rad logit".split()
 )
 _LONGEST = 12
 
@@ -35,6 +39,20 @@ class Chain(NamedTuple):
     def at_once(self) -> bool:
         """Whether the leaf is made, or flagged, in the very expression that loses it."""
         return self.leaf.flagged is not None and self.end.holds(self.leaf.flagged)
+
+    @property
+    def rescales(self) -> bool:
+        return any(step.kind == "compute" and step.name not in _COPIES for step in self.steps)
+
+    @property
+    def is_local(self) -> bool:
+        """Whether a helper makes the leaf, and returns only the end of the chain."""
+        flagged, statement = self.leaf.flagged, statement_at(self.end)
+        if flagged is None or flagged.site is not self.end.site or not flagged.site.function:
+            return False
+        name = self.leaf.tensor.name if self.leaf.tensor else ""
+        uses = [node for node in ast.walk(flagged.site.function) if getattr(node, "id", 0) == name]
+        return len(uses) == 2 and self.end.node is getattr(statement, "value", None)
 
     @property
     def only_moves(self) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from torchleaf.analysis.core.places import Place
 from torchleaf.analysis.core.tensors import Facts
@@ -13,6 +13,8 @@ from torchleaf.rules.base.chains import Chain
 class Cure:
     place: Place
     """The code to change."""
+    along: tuple[Cure, ...] = field(default=(), kw_only=True)
+    """Changes in the same file without which this one would only uncover the next mistake."""
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,84 @@ class MakeLeaf(Cure):
     """Make the end of a chain of moves, casts, views and scalings the leaf."""
 
     chain: Chain
+    """It has no links if the leaf is changed in place."""
+    is_dense: bool = False
+    """Whether the leaf must be contiguous, as for LBFGS."""
+    read: Place | None = None
+    """A read of `.grad` that may be meant for the leaf or for the end of the chain."""
+
+    @property
+    def at_once(self) -> bool:
+        return self.chain.leaf.flagged is not None and self.place.holds(self.chain.leaf.flagged)
+
+
+@dataclass(frozen=True)
+class SetFlag(Cure):
+    """Call `requires_grad_()` on a variable before the statement at the place."""
+
+    variable: str
+
+
+@dataclass(frozen=True)
+class DropStatement(Cure):
+    """Take out the statement at the place."""
+
+
+@dataclass(frozen=True)
+class EnableGrad(Cure):
+    """Put the statements from the place to `last` under `enable_grad`."""
+
+    last: Place
+
+
+@dataclass(frozen=True)
+class EnableGradIn(Cure):
+    """Decorate the function around the place with `enable_grad`."""
+
+
+@dataclass(frozen=True)
+class DropMode(Cure):
+    """Take away the `with` around the statement at the place."""
+
+
+@dataclass(frozen=True)
+class MoveIntoLoop(Cure):
+    """Run the assignment at the place on every pass of a later loop."""
+
+    loop: Place
+
+
+@dataclass(frozen=True)
+class MoveAfter(Cure):
+    """Move the statement at the place below another."""
+
+    other: Place
+
+
+@dataclass(frozen=True)
+class UseLocal(Cure):
+    """Assign to a local variable in place of the attribute at the place."""
+
+
+@dataclass(frozen=True)
+class InList(Cure):
+    """`x` to `[x]`."""
+
+
+@dataclass(frozen=True)
+class AddToList(Cure):
+    """Add a variable to the list display at the place."""
+
+    variable: str
+
+
+@dataclass(frozen=True)
+class MoveTo(Cure):
+    """Call `.to(device)` on an expression."""
+
+    device: str
+    other: str = ""
+    """The tensor whose device that is, if it is one's."""
 
 
 @dataclass(frozen=True)
@@ -28,6 +108,11 @@ class RetainGrad(Cure):
 
     is_guarded: bool
     """Whether it may at times not require grad, where the call would raise."""
+
+
+@dataclass(frozen=True)
+class RetainGradOfArgument(Cure):
+    """Call `retain_grad()` on an argument, at the top of its function."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +133,8 @@ class UpdateInPlace(Cure):
     """`w = w - step` to `w -= step` under `no_grad`."""
 
     recording: bool
+    later: tuple[Place, ...] = ()
+    """The targets of the statements that go on with the update, such as a projection."""
 
 
 @dataclass(frozen=True)
@@ -170,10 +257,13 @@ class CopyInto(Cure):
 class Stack(Cure):
     """`torch.tensor([a, b])` to `torch.stack([a, b])`."""
 
+    are_scalars: bool = True
+    """If not, the items may have dimensions of size one, which `torch.tensor` drops."""
+
 
 @dataclass(frozen=True)
 class KeepGraph(Cure):
-    """Remove a `.detach()`, `.item()` or `Variable(...)` that cuts the graph."""
+    """Remove what cuts the graph, such as `.detach()`, `.item()` or `Variable(...)`."""
 
     is_wrapper: bool
 
@@ -203,7 +293,7 @@ class OnChosenDevice(Cure):
 
 @dataclass(frozen=True)
 class AsFloat32(Cure):
-    """Make a factory, a cast or a move give float32 in place of float64."""
+    """Make a factory, a cast or a move give float32 in place of float64 or float16."""
 
 
 @dataclass(frozen=True)
@@ -233,7 +323,7 @@ class FlagItself(Cure):
 
 @dataclass(frozen=True)
 class UseTorch(Cure):
-    """`np.sin(x)` to `torch.sin(x)`."""
+    """`np.sin(x)` to `torch.sin(x)`, or `np.sum(xs, 0)` to `torch.stack(xs).sum(0)`."""
 
 
 @dataclass(frozen=True)

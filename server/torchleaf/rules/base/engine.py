@@ -123,7 +123,7 @@ def _candidate(source: Source, rule: Rule, mistake: Mistake) -> Candidate:
         at.span,
         label,
         tuple(Related(place.span, message) for place, message in labels),
-        tuple(mistake.notes),
+        (*mistake.notes, *filter(None, [mistake.advice])),
         has_cure=bool(mistake.cures),
         is_own=at.site.source is source,
     )

@@ -31,6 +31,8 @@ class Mistake:
     """The exception that it causes. A program that expects this one is left alone."""
     notes: Sequence[str] = ()
     cures: Sequence[Cure] = ()
+    advice: str = ""
+    """The cure in words, for where no fix can be offered."""
     presumes: str = ""
     """What it rests on that the code does not show. It is then a warning at most."""
     cause: Place | None = None

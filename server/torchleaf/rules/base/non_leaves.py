@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import ast
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from torchleaf.analysis.core.places import Place
 from torchleaf.analysis.core.tensors import Facts
 from torchleaf.analysis.training.graphs import upstream
 from torchleaf.rules.base.chains import Chain, chain_to, loses_leaf
-from torchleaf.rules.base.cures import Cure, Detach, MakeLeaf
+from torchleaf.rules.base.cures import Cure, Detach, MakeLeaf, StopRecording
 from torchleaf.rules.base.finding import Label
 from torchleaf.rules.base.rule import Evidence
-from torchleaf.rules.base.wording import how_made, named
+from torchleaf.rules.base.wording import how_made, named, owner_of
+from torchleaf.source.syntax import has_attribute
 
 
 class Origin(NamedTuple):
@@ -26,12 +28,23 @@ class Origin(NamedTuple):
     """Whether nothing refers to the leaf any more."""
 
 
-def origin_of(evidence: Evidence, facts: Facts) -> Origin:
+def origin_of(evidence: Evidence, facts: Facts, read: Place | None = None) -> Origin:
+    """`read` is the `.grad` that is found to be None."""
     chain = chain_to(facts)
     place = facts.step.place if facts.step else None
     is_named = chain is not None and any(map(loses_leaf, evidence.bindings(facts)))
-    if chain is not None and (is_named or chain.at_once or chain.only_moves):
-        return lost_leaf(chain, is_nameless=is_named or chain.at_once)
+    if chain is not None and (is_named or chain.at_once or chain.only_moves or chain.is_local):
+        origin = lost_leaf(chain, is_nameless=is_named or chain.at_once or chain.is_local)
+        # Random values are scaled to start from. Data that is scaled has two gradients.
+        is_data = not (chain.leaf.step and chain.leaf.step.name.startswith("rand"))
+        cure = MakeLeaf(
+            chain.end,
+            chain,
+            is_dense=facts.tensor in evidence.whole.flattened,
+            read=read if chain.rescales and is_data and not chain.at_once else None,
+            along=tuple(_updates(evidence, facts, chain.end)),
+        )
+        return origin._replace(cures=[cure])
     cures: list[Cure] = []
     is_flagged = facts.tensor in evidence.whole.asked_for_grad and not _hides_trained(
         evidence, facts
@@ -39,6 +52,16 @@ def origin_of(evidence: Evidence, facts: Facts) -> Origin:
     if place is not None and is_flagged and _is_value(place):
         cures.append(Detach(place))  # The program sets the flag later, as one does on a leaf.
     return Origin(Label(place, how_made(facts)), False, [], cures)
+
+
+def _updates(evidence: Evidence, facts: Facts, made: Place) -> Iterator[Cure]:
+    """A step by hand that autograd records will raise once the tensor is a leaf."""
+    writes = {event.place.node: event for event in evidence.writes.get(facts.tensor, ())}
+    for event in writes.values():
+        is_recorded = any(state.modes.records for state in event.state.values())
+        is_near = event.place.site.source is made.site.source
+        if is_recorded and is_near and has_attribute(event.place.node, "grad"):
+            yield StopRecording(event.place, owner_of(event.place), safe=False)
 
 
 def lost_leaf(chain: Chain, is_nameless: bool = True) -> Origin:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeVar
@@ -16,12 +17,15 @@ from torchleaf.analysis.core.events import (
     FlagSet,
     GradRead,
     OptimizerBuilt,
+    Overwritten,
 )
+from torchleaf.analysis.core.places import Node
 from torchleaf.analysis.core.tensors import Facts, Tensor
 from torchleaf.analysis.results import Severity
 from torchleaf.analysis.training.graphs import upstream
 from torchleaf.analysis.training.record import Training
 from torchleaf.rules.base.finding import Mistake
+from torchleaf.source.syntax import last_name
 from torchleaf.source.text import Source
 
 E = TypeVar("E", bound=Event)
@@ -79,12 +83,48 @@ class Evidence:
         return earlier + self._bindings.get(facts.tensor, [])
 
     @cached_property
+    def _by_name(self) -> dict[str, list[Assigned]]:
+        found: dict[str, list[Assigned]] = defaultdict(list)
+        for event in self.so_far(Assigned):
+            found[last_name(event.place.node)].append(event)
+        return found
+
+    def assignments(self, name: str, before: int) -> Iterator[Assigned]:
+        """Those to any variable or attribute of this name, the latest first."""
+        events = self._by_name.get(name, [])
+        count = bisect_right(events, before, key=lambda event: event.time)
+        return (events[position] for position in reversed(range(count)))
+
+    @cached_property
     def optimised(self) -> set[Tensor | None]:
         """The tensors that some optimizer is given."""
         built = self.so_far(OptimizerBuilt)
         return {
             f.tensor for event in built for tensor in event.tensors for f in tensor.values()
         } - {None}
+
+    @cached_property
+    def flattened(self) -> set[Tensor | None]:
+        """The tensors that LBFGS is given, which must be contiguous."""
+        built = (one for one in self.so_far(OptimizerBuilt) if "LBFGS" in one.optimizer.cls.name)
+        return {f.tensor for event in built for tensor in event.tensors for f in tensor.values()}
+
+    @cached_property
+    def writes(self) -> dict[Tensor | None, list[Overwritten]]:
+        """The changes in place to each tensor."""
+        found: dict[Tensor | None, list[Overwritten]] = defaultdict(list)
+        for event in self.of(Overwritten):
+            for tensor in {state.target.tensor for state in event.state.values()} - {None}:
+                found[tensor].append(event)
+        return found
+
+    @cached_property
+    def runs(self) -> dict[Node, list[Assigned]]:
+        """Each time that an assignment gives a tensor to a target."""
+        found: dict[Node, list[Assigned]] = defaultdict(list)
+        for event in self.of(Assigned):
+            found[event.place.node].append(event)
+        return found
 
     @cached_property
     def in_a_loss(self) -> set[Tensor]:

@@ -11,25 +11,34 @@ from torchleaf.analysis.core.places import Place
 from torchleaf.analysis.core.tensors import Cut, Device, Facts, Step
 from torchleaf.analysis.core.values import INSTANCE, Instance
 from torchleaf.analysis.results import Sentence
+from torchleaf.analysis.training.naming import full_name
+from torchleaf.source.syntax import last_name
 from torchleaf.source.text import Source, Span
 
 _LONGEST_CODE = 48
-_SIGNS = {
-    "add": "+",
-    "sub": "-",
-    "mul": "*",
-    "truediv": "/",
-    "floordiv": "//",
-    "matmul": "@",
-    "pow": "**",
-    "mod": "%",
-    "neg": "-",
-    "gt": ">",
-    "lt": "<",
-    "ge": ">=",
-    "le": "<=",
-    "eq": "==",
-    "ne": "!=",
+_MODULES = ("torch", "th", "F", "functional", "dist", "np", "numpy", "math", "autograd")
+SIGNS: dict[type, str] = {
+    ast.Add: "+",
+    ast.Sub: "-",
+    ast.Mult: "*",
+    ast.Div: "/",
+    ast.FloorDiv: "//",
+    ast.Mod: "%",
+    ast.Pow: "**",
+}
+_ALL_SIGNS = SIGNS | {
+    ast.MatMult: "@",
+    ast.BitAnd: "&",
+    ast.BitOr: "|",
+    ast.BitXor: "^",
+    ast.USub: "-",
+    ast.Invert: "~",
+    ast.Gt: ">",
+    ast.Lt: "<",
+    ast.GtE: ">=",
+    ast.LtE: "<=",
+    ast.Eq: "==",
+    ast.NotEq: "!=",
 }
 
 
@@ -68,7 +77,7 @@ def named(facts: Facts, otherwise: str = "this tensor") -> str:
     if tensor is not None and tensor.name:
         return code(tensor.name)
     if tensor is not None and tensor.layer is not None:
-        return f"a parameter of {layer_name(tensor.layer)}"
+        return _part_of(tensor.layer)
     if tensor is not None and tensor.model is not None:
         name = tensor.model.slots.get(INSTANCE, tensor.model).name
         return f"a parameter of {code(name) if name else 'the model'}"
@@ -78,11 +87,20 @@ def named(facts: Facts, otherwise: str = "this tensor") -> str:
 def parameter_name(facts: Facts, otherwise: str) -> str:
     """By its layer, since its first name is often only a loop's variable."""
     layer = facts.tensor and facts.tensor.layer
-    return f"a parameter of {layer_name(layer)}" if layer else named(facts, otherwise)
+    return _part_of(layer) if layer else named(facts, otherwise)
+
+
+def _part_of(layer: Instance) -> str:
+    return f"a parameter of {layer_name(layer)}"
 
 
 def layer_name(layer: Instance) -> str:
-    return code(layer.name or layer.cls.name.removeprefix("torch."))
+    return code(layer.name or _indexed(full_name(layer)) or layer.cls.name.removeprefix("torch."))
+
+
+def _indexed(name: str) -> str:
+    """`net[0]` for `net.0`."""
+    return re.sub(r"\.(\d+|\*)(?=\.|$)", r"[\1]", name)
 
 
 def say(sentence: Sentence, here: Source) -> str:
@@ -98,16 +116,24 @@ def _line(span: Span, here: Source) -> str:
 
 
 def operation(step: Step) -> str:
-    """An operation as the user wrote it: `.to`, `*`, indexing."""
-    node, name = step.place.node, step.name
+    return operation_at(step.place, step.name)
+
+
+def operation_at(place: Place, name: str) -> str:
+    """An operation as the user wrote it: `.to`, `torch.exp`, `*`, `self.head`, indexing."""
+    node = place.node
     if name in ("getitem", "setitem"):
         return "indexing" if name == "getitem" else "assigning to an item"
     if isinstance(node, ast.BinOp | ast.UnaryOp | ast.Compare | ast.AugAssign):
-        sign = _SIGNS.get(name) or _SIGNS.get(name[1:], name)
+        sign = _ALL_SIGNS.get(type(node.ops[0] if isinstance(node, ast.Compare) else node.op), name)
         return code(f"{sign}=" if isinstance(node, ast.AugAssign) else sign)
     callee = node.func if isinstance(node, ast.Call) else node
-    is_method = isinstance(callee, ast.Attribute) and callee.attr == name
-    return code(f".{name}" if is_method else name)
+    if isinstance(callee, ast.Attribute) and callee.attr == name:
+        is_function = last_name(callee.value) in _MODULES
+        return quoted(place.at(callee)) if is_function else code(f".{name}")
+    is_layer = callee is not node and (name[:1].isupper() or name.endswith("(...)"))
+    is_named = isinstance(callee, ast.Name | ast.Attribute | ast.Subscript)
+    return quoted(place.at(callee)) if is_layer and is_named else code(name)
 
 
 def how_made(facts: Facts) -> str:

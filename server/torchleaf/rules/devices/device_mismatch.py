@@ -19,11 +19,13 @@ from torchleaf.rules.base.clashes import (
 from torchleaf.rules.base.cures import Cure, OnDeviceOf, RegisterBuffer
 from torchleaf.rules.base.discards import discards, loop_discards
 from torchleaf.rules.base.finding import Label, Mistake
+from torchleaf.rules.base.moving import moves
 from torchleaf.rules.base.notes import DEFAULT_DEVICE
+from torchleaf.rules.base.operands import name_at
 from torchleaf.rules.base.presuming import device_presumption, presumption
 from torchleaf.rules.base.rule import Evidence, Rule
 from torchleaf.rules.base.strays import ancestry, held_plainly
-from torchleaf.rules.base.wording import code, condition_note, device_name, named
+from torchleaf.rules.base.wording import condition_note, device_name, operation_at, quoted
 from torchleaf.source.effects import effects_of
 
 PAGE = """
@@ -75,7 +77,8 @@ Shift().cuda()(torch.ones(3).cuda())
 
 A buffer that is not persistent leaves `state_dict` alone, but follows the module's casts, so it is
 unsafe. `device=x.device` is safe if the two tensors always go on to meet. On a random factory it
-draws other values, so it is unsafe.
+draws other values, so it is unsafe. Moving a tensor where it is used is unsafe too, since another
+caller may give the operation a scalar on the CPU. A model that was never moved gets no fix.
 """
 
 
@@ -118,17 +121,23 @@ def check(evidence: Evidence) -> Iterator[Mistake]:
         elif cures and stray.placed and stray.placed.site is event.place.site:
             at = Label(stray.placed, f"on {device_name(stray.device)}")
         known = next((explained[f.tensor] for f in ancestry(stray) if f.tensor in explained), None)
-        operation = "indexing" if event.operation == "getitem" else code(event.operation)
+        cures += moves(evidence, event, stray, other)
+        name = name_at(evidence, event, stray, _origin(stray))
+        # A test of the other tensor's device, such as `is_available()`, leaves this one as it is.
+        may_differ = any(not atom.gpu for atom in hit.conditions)
         mistake = Mistake(
             event,
-            f"{named(stray, 'one tensor')} is on {device_name(stray.device)} and "
-            f"{named(other, 'the other')} is on {device_name(other.device)}, "
-            f"so {operation} will raise",
+            f"{name} {'can be' if may_differ else 'is'} on {device_name(stray.device)} while "
+            f"{name_at(evidence, event, other, _origin(other))} is on {device_name(other.device)}, "
+            f"so {operation_at(event.place, event.operation)} will raise",
             at,
             related,
             raises="RuntimeError",
             notes=condition_note({a: on for a, on in hit.conditions.items() if a.text}),
             cures=cures,
+            advice="move the model with `.to(device)`"
+            if stray.parameter
+            else "put both on one device, with `device=` or `.to(device)`",
             cause=known or (at.place if held else stray.placed),
             unless=[DEFAULT_DEVICE] if event.entered and _has_default_device(stray) else [],
         )
@@ -138,6 +147,11 @@ def check(evidence: Evidence) -> Iterator[Mistake]:
                 yield from for_typical_caller(mistake, stray.placed)
         else:
             yield replace(mistake, presumes=_presumption(event, stray, other))
+
+
+def _origin(facts: Facts) -> str:
+    """For a tensor with no name: the code that made it."""
+    return quoted(facts.step.place) if facts.step and not facts.step.presumed else "its input"
 
 
 def _presumption(event: DevicesMixed, stray: Facts, other: Facts) -> str:

@@ -3,7 +3,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from torchleaf.analysis.core.events import GradState, Unscaled
-from torchleaf.analysis.core.tensors import Presumed
+from torchleaf.analysis.core.tensors import Facts, Presumed
+from torchleaf.rules.base.cures import AsFloat32, Cure
 from torchleaf.rules.base.finding import Label, Mistake
 from torchleaf.rules.base.presuming import is_founded, presumption
 from torchleaf.rules.base.rule import Evidence, Rule
@@ -53,7 +54,8 @@ scaler.step(optimizer)
 
 ## Fix safety
 
-There is no automatic fix: the weights may go back to float32, or the scaler may go.
+Unsafe: a layer that is built with `dtype=torch.float16` is built in float32. A whole model in
+float16 gets no fix, since either the weights may go back to float32, or the scaler may go.
 """
 
 
@@ -61,6 +63,11 @@ def _is_half(state: GradState) -> bool:
     facts = state.facts
     is_trained = facts.requires_grad and is_founded(facts.guess, Presumed.MODEL)
     return bool(facts.dtype == "float16" and is_trained and not state.grad.is_none)
+
+
+def _in_float32(facts: Facts) -> list[Cure]:
+    layer = facts.tensor.layer if facts.tensor else None
+    return [AsFloat32(layer.place)] if layer else []
 
 
 def check(evidence: Evidence) -> Iterator[Mistake]:
@@ -83,6 +90,7 @@ def check(evidence: Evidence) -> Iterator[Mistake]:
             [Label(facts.flagged, "this is trained in float16")],
             raises="ValueError",
             notes=condition_note(hit.conditions),
+            cures=_in_float32(facts),
             presumes=presumption(facts.guess),
         )
 

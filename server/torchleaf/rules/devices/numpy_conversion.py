@@ -10,12 +10,13 @@ from torchleaf.analysis.core.events import Conversion, Converted
 from torchleaf.analysis.core.places import Node, Place
 from torchleaf.analysis.core.tensors import Facts, Presumed, off_cpu
 from torchleaf.analysis.pytorch.arrays import ELEMENTWISE
-from torchleaf.rules.base.cures import Cure, Detach, UseTorch
+from torchleaf.rules.base.converting import for_list, in_torch
+from torchleaf.rules.base.cures import Detach
 from torchleaf.rules.base.finding import Label, Mistake
-from torchleaf.rules.base.nesting import around
+from torchleaf.rules.base.nesting import around, statement_at
 from torchleaf.rules.base.presuming import device_presumption, is_founded, presumption_to_raise
 from torchleaf.rules.base.rule import Evidence, Rule, certainty, rests_on_caller
-from torchleaf.rules.base.wording import condition_note, device_name, named, quoted
+from torchleaf.rules.base.wording import condition_note, device_name, quoted
 from torchleaf.source.effects import effects_of
 
 PAGE = """
@@ -49,7 +50,8 @@ print(output.detach().cpu().numpy())
 Safe where the value is always a tensor. It is not offered if the result is seen to feed a loss,
 which it would cut off, or if the array is written to, since a copy on the CPU would take the
 write. For a function such as `np.sin` of a tensor that requires grad, torch's own comes first, and
-both are unsafe.
+both are unsafe. A `torch.tensor([...])` of its results then becomes `torch.stack`. For a list of
+losses, each is detached where it is put in.
 """
 
 
@@ -79,10 +81,18 @@ def _is_elementwise(place: Place) -> bool:
     return isinstance(node, ast.Call) and getattr(node.func, "attr", "") in ELEMENTWISE
 
 
+def _item_name(event: Converted) -> str:
+    given = getattr(event.place.node, "args", None)
+    return f"an item of {quoted(event.place.at(given[0]))}" if given else "a tensor in this"
+
+
 def check(evidence: Evidence) -> Iterator[Mistake]:
     runs: dict[Node, list[Converted]] = defaultdict(list)
+    formulas: dict[ast.stmt | None, dict[Node, Place]] = defaultdict(dict)
     for event in evidence.whole.of(Converted) if evidence.of(Converted) else ():
         runs[event.place.node].append(event)
+        if _is_elementwise(event.place) and event.state.find(_needs_grad):
+            formulas[statement_at(event.place)][event.place.node] = event.place
     for event in evidence.of(Converted):
         tracked = event.state.find(_needs_grad)
         if tracked is not None and rests_on_caller(event, tracked.value.facts):
@@ -94,7 +104,7 @@ def check(evidence: Evidence) -> Iterator[Mistake]:
             continue
         facts = hit.value.facts
         argument = event.place.at(event.argument) if event.argument else None
-        name = quoted(argument) if argument else named(facts, "a tensor in this")
+        name = quoted(argument) if argument else _item_name(event)
         faults = ["requires grad"] * bool(tracked) + [f"is on {device_name(facts.device)}"] * bool(
             on_gpu
         )
@@ -104,7 +114,10 @@ def check(evidence: Evidence) -> Iterator[Mistake]:
         to_cpu = any(getattr(state.facts.device, "kind", None) != "cpu" for state in states)
         # Such a formula is most likely part of a loss, which detaching would cut.
         is_formula = tracked is not None and _is_elementwise(event.place)
-        cures: list[Cure] = [UseTorch(event.place)] if is_formula else []
+        calls = list(formulas[statement_at(event.place)].values()) if is_formula else []
+        cures = in_torch(calls) if calls else []
+        if tracked and not argument:
+            cures = for_list(evidence, event, facts, to_cpu)
         # A write to the array is meant for the tensor, and would be lost on a copy.
         is_written = any(
             other.memory and other.memory.is_written for other in runs[event.place.node]
@@ -123,6 +136,8 @@ def check(evidence: Evidence) -> Iterator[Mistake]:
             raises="RuntimeError" if tracked else "TypeError",
             notes=condition_note(hit.conditions),
             cures=cures,
+            advice="" if argument else "keep `.item()` or `.detach().cpu()` of each in the list",
+            cause=calls[0] if calls else None,
             presumes=device_presumption(facts)
             if on_gpu
             else presumption_to_raise(facts.presumed, hit.value.modes),

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from torchleaf.analysis.core.events import FlagSet
 from torchleaf.analysis.core.facts import common
 from torchleaf.analysis.core.tensors import Facts
+from torchleaf.analysis.training.graphs import upstream
 from torchleaf.rules.base.cures import Respell
 from torchleaf.rules.base.finding import Label, Mistake
 from torchleaf.rules.base.non_leaves import origin_of
@@ -43,6 +44,7 @@ y.requires_grad = True
 ## Fix safety
 
 `requires_grad_()`, which leaves a non-leaf alone, is safe. Detaching cuts the graph, so it is not.
+In a loop that builds on the last pass, only detaching is offered: the graph would go on growing.
 """
 
 
@@ -52,6 +54,11 @@ def _may_be_stale(facts: Facts) -> bool:
     if step is None or tensor is None or tensor.base is None or step.kind != "in-place":
         return False
     return not any(common(edge.facts).tensor is tensor for edge in step.inputs)
+
+
+def _grows(event: FlagSet, facts: Facts) -> bool:
+    """Whether it is computed from what this very line flagged on an earlier pass."""
+    return any(one.flagged == event.place for one in upstream(facts, limit=200)[1:])
 
 
 def check(evidence: Evidence) -> Iterator[Mistake]:
@@ -64,7 +71,7 @@ def check(evidence: Evidence) -> Iterator[Mistake]:
         facts, origin = hit.value, origin_of(evidence, hit.value)
         as_method = (
             [Respell(event.place, "requires_grad", as_method=True, safe=True)]
-            if event.value
+            if event.value and not _grows(event, facts)
             else []
         )
         yield Mistake(

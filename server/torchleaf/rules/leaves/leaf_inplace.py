@@ -7,7 +7,8 @@ from torchleaf.analysis.core.events import Overwrite, Overwritten
 from torchleaf.analysis.core.facts import common
 from torchleaf.analysis.core.places import Place
 from torchleaf.analysis.core.tensors import Facts, Presumed, Step
-from torchleaf.rules.base.cures import Cure, OutOfPlace, StopRecording
+from torchleaf.rules.base.chains import Chain
+from torchleaf.rules.base.cures import Cure, MakeLeaf, OutOfPlace, StopRecording
 from torchleaf.rules.base.finding import Label, Mistake
 from torchleaf.rules.base.presuming import may_be_data, presumption_to_raise
 from torchleaf.rules.base.rule import Evidence, Rule, certainty, rests_on_caller
@@ -52,6 +53,7 @@ with torch.no_grad():
 `no_grad` is safe for a Parameter or a gradient step, and unsafe otherwise. If what flows in
 requires grad, `no_grad` would cut it off, so the out-of-place form is offered, as unsafe. So it is
 for an argument that the function computes with, whose caller would otherwise see the change.
+Where the leaf is filled as it is made, as with `.uniform_()`, moving the flag to the end is safe.
 """
 
 
@@ -100,6 +102,17 @@ def _is_input(owner: Place) -> bool:
     return any(start_of(use) > end for use in uses)
 
 
+def _whole_value(place: Place) -> Place:
+    """With the method calls that follow it."""
+    index, node = index_of(place.site.source), place.node
+    while isinstance(member := index.holder(node), ast.Attribute):
+        call = index.holder(member)
+        if not isinstance(call, ast.Call) or call.func is not member:
+            break
+        node = call
+    return place.at(node)
+
+
 def _changed_part(event: Overwritten) -> Iterator[Mistake]:
     def is_refused(state: Overwrite) -> bool:
         is_tracked = state.target.requires_grad or event.takes_grad
@@ -145,6 +158,8 @@ def check(evidence: Evidence) -> Iterator[Mistake]:
         cure: Cure = StopRecording(event.place, owner, is_update)
         if not leaf.parameter and (event.takes_grad or (not is_update and _is_input(owner))):
             cure = OutOfPlace(event.place)
+        elif leaf.flagged and owner.holds(leaf.flagged):
+            cure = MakeLeaf(_whole_value(event.place), Chain(leaf, ()))
         yield Mistake(
             event,
             f"{quoted(owner)} is {'a view of ' if is_view else ''}a leaf "

@@ -57,6 +57,7 @@ for _ in range(2):
 
 Both fixes are unsafe. Updating in place also changes other names for the tensor, and its `.grad`
 goes on adding up until it is cleared. A fresh leaf is unknown to any optimizer that had the old.
+An update of several lines, such as a step and then a `clamp`, is fixed as a whole.
 """
 
 
@@ -67,10 +68,15 @@ def _harms(evidence: Evidence) -> Iterator[tuple[Event, Facts, Path, bool, str]]
         if hit is not None and not read.use.tested and not read.use.caught:
             yield read, hit.value.facts, hit.conditions, bool(read.use.raised), "None here"
     for backward in evidence.of(Backward):
+        if any(modes.records is False for modes in backward.modes.values()):
+            continue  # Nothing in here would have a graph, whatever was assigned.
         if loss := backward.loss.find(
             lambda facts: facts.shown.requires_grad is False and facts.cut
         ):
-            for facts in upstream(loss.value, limit=200):
+            # One that is given the flag again is a leaf as good as the first.
+            used = upstream(loss.value, limit=200)
+            flagged = {facts.tensor for facts in used if facts.requires_grad}
+            for facts in (facts for facts in used if facts.tensor not in flagged):
                 yield backward, facts, loss.conditions, True, "nothing here requires grad"
     for store in evidence.of(ModuleStored):
         if store.over_parameter and (plain := store.tensor.find(lambda f: f.parameter is False)):
@@ -106,12 +112,17 @@ def _dead_steps(evidence: Evidence) -> Iterator[Mistake]:
 def check(evidence: Evidence) -> Iterator[Mistake]:
     yield from _dead_steps(evidence)
     for event, facts, conditions, raises, what in _harms(evidence):
-        if (found := rebinding(evidence, facts)) is None or found[0].value is None:
+        if (found := rebinding(evidence, facts)) is None:
             continue
-        assigned, old = found
-        name, value = quoted(assigned.place), assigned.place.at(found[0].value)
+        (assigned, *later), old = found
+        last = found.assignments[-1]
+        if assigned.value is None or last.value is None:
+            continue
+        name, value = quoted(assigned.place), assigned.place.at(assigned.value)
         result = "is not a leaf" if facts.leaf is False else "does not require grad"
-        in_place = UpdateInPlace(assigned.place, recording=facts.leaf is False)
+        targets = tuple(one.place for one in later)
+        in_place = UpdateInPlace(assigned.place, facts.leaf is False, targets)
+        fresh = FreshLeaf(last.place.at(last.value))
         # A gradient that is never cleared must not start to add up.
         is_cleared = (
             old.parameter or old.tensor in evidence.whole.optimised or _clears(assigned.place)
@@ -125,7 +136,7 @@ def check(evidence: Evidence) -> Iterator[Mistake]:
             raises="RuntimeError" if isinstance(event, Backward) else None,
             notes=condition_note(conditions),
             presumes=presumption(old.presumed),
-            cures=[in_place, FreshLeaf(value)] if is_cleared else [FreshLeaf(value)],
+            cures=[in_place, fresh] if is_cleared else [fresh],
             cause=step.place if (step := facts.cut.step if facts.cut else facts.step) else None,
         )
 

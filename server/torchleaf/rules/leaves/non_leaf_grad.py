@@ -3,11 +3,12 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from torchleaf.analysis.core.events import Assigned, GradRead, GradState
-from torchleaf.analysis.core.tensors import Facts
-from torchleaf.rules.base.cures import Cure, IndexGrad, RetainGrad
+from torchleaf.analysis.core.events import GradRead, GradState
+from torchleaf.analysis.core.tensors import Facts, Tensor
+from torchleaf.rules.base.cures import Cure, IndexGrad, RetainGrad, RetainGradOfArgument
 from torchleaf.rules.base.finding import Label, Mistake
 from torchleaf.rules.base.non_leaves import origin_of
+from torchleaf.rules.base.operands import held_by_argument
 from torchleaf.rules.base.presuming import presumption
 from torchleaf.rules.base.rule import Evidence, Rule, certainty
 from torchleaf.rules.base.wording import condition_note, cpu_note, owner_of, quoted
@@ -50,6 +51,10 @@ print(w.grad.norm())
 
 Moving `requires_grad` to the end of the chain, `retain_grad()` and `x.grad[k]` are safe. Folding
 `device=` or `dtype=` into a random factory draws other values, so it is unsafe.
+
+Where data is scaled after it gets the flag, as in `x = (x - 0.5) / 0.25`, you may want the gradient
+before or after the scaling. There is a fix for each, and neither is safe. `retain_grad()` is not
+offered for a loss, whose own gradient is always 1.
 """
 
 
@@ -65,7 +70,8 @@ def check(evidence: Evidence) -> Iterator[Mistake]:
         if (hit := event.state.find(_has_none)) is None:
             continue
         facts = hit.value.facts
-        origin, read = origin_of(evidence, facts), Label(event.place, "None here")
+        origin, read = origin_of(evidence, facts, event.place), Label(event.place, "None here")
+        is_loss = facts.tensor in _roots(event)
         at, other = (origin.made, read) if origin.is_lost_leaf else (read, origin.made)
         yield Mistake(
             event,
@@ -77,10 +83,18 @@ def check(evidence: Evidence) -> Iterator[Mistake]:
             if use.raised
             else "warning",
             notes=condition_note(hit.conditions) + cpu_note(facts),
-            cures=origin.cures + _inspections(evidence, event, facts, origin.is_nameless),
+            cures=origin.cures
+            + ([] if is_loss else _inspections(evidence, event, facts, origin.is_nameless)),
+            advice="the gradient of a loss is always 1: read `.grad` of the tensors that it trains"
+            if is_loss and not origin.is_lost_leaf
+            else "",
             presumes=presumption(facts.presumed),
             cause=origin.made.place,
         )
+
+
+def _roots(event: GradRead) -> set[Tensor | None]:
+    return {facts.tensor for facts in event.backward.loss.values()} if event.backward else set()
 
 
 def _inspections(evidence: Evidence, event: GradRead, facts: Facts, is_lost: bool) -> list[Cure]:
@@ -88,10 +102,13 @@ def _inspections(evidence: Evidence, event: GradRead, facts: Facts, is_lost: boo
     owner = owner_of(event.place)
     if isinstance(owner.node, ast.Subscript) and facts.step and facts.step.place == owner:
         return [IndexGrad(event.place)]
-    if is_lost or not (bindings := evidence.bindings(facts)):
+    if is_lost:
         return []
+    if not (bindings := evidence.bindings(facts)):
+        is_argument = facts.tensor in held_by_argument(owner)
+        return [RetainGradOfArgument(owner)] if is_argument else []
     place = bindings[0].place
-    runs = (event for event in evidence.whole.of(Assigned) if event.place.node is place.node)
+    runs = evidence.whole.runs[place.node]
     always = all(option.requires_grad for event in runs for option in event.tensor.values())
     # A function may also be called under `no_grad`.
     return [RetainGrad(place, is_guarded=place.site.function is not None or not always)]

@@ -6,9 +6,10 @@ from torchleaf.analysis.core.events import OptimizerBuilt
 from torchleaf.analysis.core.tensors import Presumed
 from torchleaf.rules.base.finding import Label, Mistake
 from torchleaf.rules.base.non_leaves import origin_of
+from torchleaf.rules.base.operands import name_at
 from torchleaf.rules.base.presuming import is_non_leaf, presumption_to_raise
 from torchleaf.rules.base.rule import Evidence, Rule, certainty
-from torchleaf.rules.base.wording import condition_note, cpu_note, named
+from torchleaf.rules.base.wording import condition_note, cpu_note, quoted
 
 PAGE = """
 An optimizer is given a tensor that is not a leaf.
@@ -53,9 +54,10 @@ def check(evidence: Evidence) -> Iterator[Mistake]:
             facts = hit.value
             origin, given = origin_of(evidence, facts), Label(event.place, "ValueError here")
             at, other = (origin.made, given) if origin.is_lost_leaf else (given, origin.made)
+            made = quoted(origin.made.place) if origin.made.place else "a tensor in this"
             yield Mistake(
                 event,
-                f"{named(facts, 'one of these')} is not a leaf tensor, "
+                f"{name_at(evidence, event, facts, made)} is not a leaf tensor, "
                 "so the optimizer will refuse it",
                 at,
                 [*origin.related, other],
@@ -63,6 +65,7 @@ def check(evidence: Evidence) -> Iterator[Mistake]:
                 raises="ValueError",
                 notes=condition_note(hit.conditions) + cpu_note(facts),
                 cures=origin.cures,
+                advice="" if origin.cures else "optimise the leaves that it is computed from",
                 presumes=presumption_to_raise(facts.presumed),
                 cause=origin.made.place,
             )

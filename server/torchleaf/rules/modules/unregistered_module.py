@@ -4,14 +4,17 @@ import ast
 from collections.abc import Iterator
 
 from torchleaf.analysis.core.events import LayerRebuilt, LayersHeld
+from torchleaf.analysis.core.places import Place
 from torchleaf.analysis.core.tensors import Tensor
 from torchleaf.analysis.results import Note
-from torchleaf.rules.base.cures import Wrap
+from torchleaf.rules.base.cures import AddLine, Cure, Wrap
 from torchleaf.rules.base.finding import Label, Mistake
+from torchleaf.rules.base.nesting import around, statement_at
 from torchleaf.rules.base.notes import TRAINED_BY_NAME, is_differentiated_by, notes
 from torchleaf.rules.base.rule import Evidence, Rule
 from torchleaf.rules.base.wording import code
 from torchleaf.source.effects import effects_of
+from torchleaf.source.index import index_of
 
 PAGE = """
 Layers or Parameters sit in a plain container, or are built in `forward`.
@@ -61,7 +64,9 @@ assert list(Stack().parameters())
 
 ## Fix safety
 
-Unsafe: the layers add keys to `state_dict`, so old checkpoints stop loading.
+Unsafe: the layers add keys to `state_dict`, so old checkpoints stop loading. If the constructor
+goes on to freeze all its parameters, the fix keeps these layers trainable. A layer that is built in
+`forward` gets no fix, since its sizes may not be known in `__init__`.
 """
 
 _MANAGES_ITS_OWN = frozenset({"parameters", "named_parameters", "state_dict", "_apply", "to"})
@@ -83,8 +88,15 @@ def check(evidence: Evidence) -> Iterator[Mistake]:
                 "this layer is built anew in every `forward`, so it will never be trained",
                 Label(event.layer.place, "new random weights on each call"),
                 [Label(event.place, "used here")],
-                notes=["build it in `__init__`"],
+                advice="build it in `__init__`",
+                cause=_outermost_call(event.layer.place),
             )
+
+
+def _outermost_call(place: Place) -> Place:
+    """The layers of one `nn.Sequential(...)` are one mistake."""
+    calls = [node for node in around(place) if isinstance(node, ast.Call)]
+    return place.at(calls[-1]) if calls else place
 
 
 def _held(event: LayersHeld) -> Mistake:
@@ -106,8 +118,8 @@ def _held(event: LayersHeld) -> Mistake:
         f"so its {what} will not be trained, saved or moved",
         Label(event.place, "a Module does not look inside this"),
         [Label(None if isinstance(first, Tensor) else first.place, "never registered")],
-        notes=[f"use {code(f'nn.{wrapper}')}"] if wrapper else [],
-        cures=[Wrap(event.place, wrapper)] if wrapper and event.is_flat else [],
+        cures=_wraps(event, wrapper) if wrapper and event.is_flat else [],
+        advice=f"use {code(f'nn.{wrapper}')}" if wrapper else "keep them in an `nn.Module`",
         unless=[
             *notes("optimised, grad read", event.tensors),
             *notes("adopted, listed", event.held),
@@ -115,6 +127,20 @@ def _held(event: LayersHeld) -> Mistake:
         ],
         needs=needs,
     )
+
+
+def _wraps(event: LayersHeld, wrapper: str) -> list[Cure]:
+    """A later freeze of all the parameters has passed these by, and would no longer."""
+    statement = statement_at(event.place)
+    for later in index_of(event.place.site.source).after(statement) if statement else ():
+        subject = getattr(later, "iter", None) or getattr(later, "value", later)
+        callee = ast.unparse(getattr(subject, "func", subject))
+        sets_flag = {"requires_grad", "requires_grad_"} & effects_of(later).words
+        if sets_flag and callee in ("self.parameters", "self.requires_grad_"):
+            line = f"self.{event.name}.requires_grad_(True)"
+            thaw = AddLine(event.place.at(later), line, is_after=True)
+            return [Wrap(event.place, wrapper, along=(thaw,))]
+    return [Wrap(event.place, wrapper)]
 
 
 def _is_unconditional(event: LayerRebuilt) -> bool:

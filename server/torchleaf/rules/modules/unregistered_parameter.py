@@ -10,8 +10,8 @@ from torchleaf.analysis.core.snapshots import Hit
 from torchleaf.analysis.core.tensors import Facts
 from torchleaf.analysis.results import Note
 from torchleaf.analysis.training.graphs import upstream
-from torchleaf.rules.base.chains import chain_to
-from torchleaf.rules.base.cures import CopyInto, Cure, MakeLeaf, Wrap
+from torchleaf.rules.base.chains import Chain, chain_to
+from torchleaf.rules.base.cures import CopyInto, Cure, MakeLeaf, UseLocal, Wrap
 from torchleaf.rules.base.finding import Label, Mistake
 from torchleaf.rules.base.notes import OPEN_OPTIMIZER, TRAINED_BY_NAME, is_differentiated_by, notes
 from torchleaf.rules.base.rule import Evidence, Rule, certainty
@@ -59,6 +59,8 @@ assert "factor" in Scale().state_dict()
 ## Fix safety
 
 Unsafe: a newly registered Parameter adds a key to `state_dict`, so old checkpoints stop loading.
+A Parameter inside `exp`, `sigmoid` and their kin gets no fix, because the function keeps the value
+within a range, and must move into `forward`.
 """
 
 
@@ -99,7 +101,8 @@ def _lost_constant(event: ModuleStored, hit: Hit[Facts]) -> Iterator[Mistake]:
             event,
             f"{code(f'self.{event.name}')} is not a Parameter, so `state_dict()` will lack it",
             Label(step.place, "on a GPU this makes a copy, a plain tensor"),
-            notes=["move the data inside `nn.Parameter(...)`, or use `register_buffer`"],
+            cures=[MakeLeaf(step.place, Chain(moved._replace(flagged=moved.step.place), ()))],
+            advice="move the data inside `nn.Parameter(...)`, or use `register_buffer`",
         )
 
 
@@ -135,7 +138,7 @@ def _unregistered(event: ModuleStored, hit: Hit[Facts], leaf: Facts) -> Mistake:
     made = facts.step.place if facts.step else event.place
     is_here = made.site is event.place.site and start_of(made.node) >= start_of(event.place.node)
     cause = Label(
-        made, f"{how_made(facts)}, a plain tensor" if leaf.parameter else "a plain tensor"
+        made, f"{how_made(facts)}, which is no Parameter" if leaf.parameter else "a plain tensor"
     )
     stored = Label(event.place, "not registered")
     return Mistake(
@@ -149,6 +152,9 @@ def _unregistered(event: ModuleStored, hit: Hit[Facts], leaf: Facts) -> Mistake:
         ],
         notes=condition_note(hit.conditions) + cpu_note(facts),
         cures=_rebuilds(facts) if leaf.parameter else [Wrap(event.place, "Parameter")],
+        advice="store the Parameter itself, and compute from it in `forward`"
+        if leaf.parameter and not _rebuilds(facts)
+        else "",
         cause=made,
     )
 
@@ -160,6 +166,8 @@ def _refused(event: ModuleStored, hit: Hit[Facts]) -> Mistake:
         cures = [Wrap(event.place, "Parameter")]
     elif facts.requires_grad is False:
         cures = [CopyInto(event.place)]
+    elif not event.in_init:
+        cures.append(UseLocal(event.place))
     return Mistake(
         event,
         f"{code(event.name or '')} is registered as a Parameter, so a plain tensor will be refused",
@@ -169,6 +177,7 @@ def _refused(event: ModuleStored, hit: Hit[Facts]) -> Mistake:
         raises="TypeError",
         notes=condition_note(hit.conditions) + cpu_note(facts),
         cures=cures,
+        advice="keep a computed weight in a local variable, or use `torch.func.functional_call`",
         cause=facts.step.place if facts.step else None,
     )
 

@@ -12,6 +12,7 @@ from torchleaf.analysis.core.events import (
 from torchleaf.analysis.core.places import Place
 from torchleaf.analysis.core.values import Value
 from torchleaf.analysis.pytorch.optimizers import OPTIMIZERS
+from torchleaf.rules.base.cures import InList
 from torchleaf.rules.base.finding import Label, Mistake
 from torchleaf.rules.base.nesting import statement_at
 from torchleaf.rules.base.rule import Evidence, Rule, certainty
@@ -59,7 +60,8 @@ optimizer = torch.optim.SGD(parameters, lr=0.1)
 
 ## Fix safety
 
-There is no fix, since the cause lies in how the parameters are chosen.
+Putting a lone tensor in a list is unsafe, since the program then starts to train it. The other
+cases have no fix, because the cause lies in how the parameters are chosen.
 """
 
 _LAZY = ("parameters", "named_parameters", "filter", "chain")
@@ -72,19 +74,40 @@ def check(evidence: Evidence) -> Iterator[Mistake]:
         if not isinstance(node, ast.Call) or event.place != event.optimizer.place:
             continue
         at = Label(event.place, "ValueError here")
-        if spent := _spent(event.place, node):
+        if event.is_bare:
+            yield _bare(event, node)
+        elif spent := _spent(event.place, node):
             message = f"{quoted(spent)} is a generator that is used up, so the optimizer will raise"
             related = [Label(spent, "this takes all its items")]
-            yield Mistake(event, message, at, related, raises="ValueError")
+            advice = "make a `list(...)` of it, or call `parameters()` again"
+            yield Mistake(event, message, at, related, raises="ValueError", advice=advice)
         elif event.is_empty:
             cause = next((held.place for held in evidence.so_far(LayersHeld)), None)
             lost = [one for one in evidence.so_far(ModuleStored) if one.in_init and _has_flag(one)]
             if cause is None and not lost:
                 message = "this optimizer gets no parameter, so it will raise"
                 yield Mistake(
-                    event, message, at, severity=certainty(event, {}), raises="ValueError"
+                    event,
+                    message,
+                    at,
+                    severity=certainty(event, {}),
+                    raises="ValueError",
+                    advice="make the weights Parameters, or list the tensors by hand",
                 )
     yield from _frozen(evidence)
+
+
+def _bare(event: OptimizerBuilt, call: ast.Call) -> Mistake:
+    given = [*call.args, *(one.value for one in call.keywords if one.arg == "params")]
+    at = event.place.at(given[0] if given else call)
+    return Mistake(
+        event,
+        f"{quoted(at)} is one tensor, and an optimizer takes a list of them, so this will raise",
+        Label(at, "TypeError here"),
+        severity=certainty(event, {}),
+        raises="TypeError",
+        cures=[InList(at)] if given else [],
+    )
 
 
 def _has_flag(event: ModuleStored) -> bool:
@@ -140,6 +163,7 @@ def _frozen(evidence: Evidence) -> Iterator[Mistake]:
                 "so its steps change nothing",
                 Label(built.place, "none of these requires grad"),
                 [Label(held[0].flagged, "frozen here"), Label(step.place, "this changes nothing")],
+                advice="call `requires_grad_(True)` on the parameters that should learn",
             )
 
 

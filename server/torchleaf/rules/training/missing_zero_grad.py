@@ -39,7 +39,8 @@ from torchleaf.rules.base.wording import (
     written,
 )
 from torchleaf.source.effects import effects_of
-from torchleaf.source.syntax import bound_names, code_in, last_name
+from torchleaf.source.index import index_of
+from torchleaf.source.syntax import bound_names, code_in, last_name, start_of
 
 PAGE = """
 An optimizer or a hand-written update steps again and again, and nothing clears the gradients.
@@ -216,9 +217,22 @@ def _by_hand(evidence: Evidence) -> Iterator[Mistake]:
             f"nothing clears {quoted(read.place)}, so the gradients add up from step to step",
             Label(read.place, "the sum of all gradients so far"),
             [Label(backward.place, "this adds to the old gradient")],
-            notes=[f"set {code(f'{name}.grad = None')} after the update"],
+            cures=[AddLine(_last_read(evidence, read, loop), f"{name}.grad = None", is_after=True)],
+            advice=f"set {code(f'{name}.grad = None')} after the update",
             cause=backward.place,
         )
+
+
+def _last_read(evidence: Evidence, read: GradRead, loop: Place) -> Place:
+    """The update may come later than the read, when it is given a variable."""
+    name = written(owner_of(read.place))
+    statement = statement_at(read.place) or read.place.node
+    assert isinstance(statement, ast.stmt)
+    later = index_of(read.place.site.source).after(statement)
+    uses = [one for one in later if not hasattr(one, "body") and _updates(one, name)]
+    reads = (one.place for one in within(evidence, GradRead, loop))
+    same = [one for one in reads if one.site is read.place.site and written(owner_of(one)) == name]
+    return max([*same, *map(read.place.at, uses)], key=lambda place: start_of(place.node))
 
 
 def _updates(loop: ast.AST, name: str) -> bool:

@@ -1,24 +1,29 @@
 from __future__ import annotations
 
+import ast
 import re
 from collections.abc import Iterator
 from dataclasses import replace
 
 from torchleaf.analysis.core.events import (
     Backward,
+    OptimizerBuilt,
     OptimizerStepped,
 )
 from torchleaf.analysis.core.tensors import Facts, Tensor
 from torchleaf.analysis.core.values import Instance
 from torchleaf.analysis.pytorch.registry import lineage
 from torchleaf.analysis.training.naming import full_name, model_of
+from torchleaf.rules.base.cures import AddToList, Cure
 from torchleaf.rules.base.finding import Label, Mistake
+from torchleaf.rules.base.nesting import statement_at
 from torchleaf.rules.base.notes import OPEN_OPTIMIZER, notes
 from torchleaf.rules.base.rule import Evidence, Rule
 from torchleaf.rules.base.wording import (
     code,
 )
-from torchleaf.source.syntax import last_name
+from torchleaf.source.effects import effects_of
+from torchleaf.source.syntax import bound_names, last_name, within
 
 PAGE = """
 A parameter gets gradients, and no optimizer holds it, though one holds others of its model.
@@ -58,7 +63,8 @@ assert net[1].bias.item() != start
 
 ## Fix safety
 
-There is no fix. Give the parameter to an optimizer, or freeze it with `requires_grad_(False)`.
+Unsafe: the tensor starts to learn. It is added to the list that names its neighbours. A part of a
+model gets no fix, since it may be meant to stay frozen, or to have a learning rate of its own.
 """
 
 _STARTS = re.compile(r"empty|randn?|normal|Parameter")
@@ -115,7 +121,28 @@ def _left_out(
         ),
         [Label(holding.built.place, f"{code(optimizer.name or 'the optimizer')} does not get it")],
         "hint" if model and is_before and not is_late else "warning",
+        cures=[] if model or is_late else _listings(holding.built, tensor, peers),
+        advice="give it to an optimizer, or freeze it with `requires_grad_(False)`",
     )
+
+
+def _listings(built: OptimizerBuilt, tensor: Tensor, peers: list[Tensor]) -> list[Cure]:
+    """The list, in the optimizer's function, that names the tensor's neighbours."""
+    site, names = built.place.site, {peer.name for peer in peers}
+    if site.source is not tensor.place.site.source or tensor.place.site.function not in (
+        None,
+        site.function,
+    ):
+        return []
+    given = effects_of(built.place.node).variables
+    for statement in within(site.function or site.source.parsed.tree):
+        is_given = isinstance(statement, ast.Assign) and given.keys() & set(bound_names(statement))
+        for node in (
+            ast.walk(statement) if is_given or statement is statement_at(built.place) else ()
+        ):
+            if isinstance(node, ast.List) and names & set(map(ast.unparse, node.elts)):
+                return [AddToList(built.place.at(node), tensor.name)]
+    return []
 
 
 def _maker(tensor: Tensor) -> str:

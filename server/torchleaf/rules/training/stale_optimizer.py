@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import ast
 from collections.abc import Iterator
 
 from torchleaf.analysis.core.events import (
@@ -12,6 +13,8 @@ from torchleaf.analysis.core.tensors import Facts, Step, Tensor
 from torchleaf.analysis.core.values import Instance
 from torchleaf.analysis.training.graphs import upstream
 from torchleaf.analysis.training.naming import model_of
+from torchleaf.rules.base.chains import chain_to
+from torchleaf.rules.base.cures import Cure, MakeLeaf, MoveIntoLoop, UpdateInPlace
 from torchleaf.rules.base.finding import Label, Mistake
 from torchleaf.rules.base.rule import Evidence, Rule
 from torchleaf.rules.base.stepping import (
@@ -26,6 +29,7 @@ from torchleaf.rules.base.wording import (
     named,
     quoted,
 )
+from torchleaf.source.effects import effects_of
 from torchleaf.source.syntax import last_name
 
 PAGE = """
@@ -71,9 +75,15 @@ assert loss.item() < 4
 
 ## Fix safety
 
-There is no fix. Build the optimizer last, change its tensors in place under `no_grad`, and compute
-what depends on them inside the loop.
+Unsafe, since the tensor starts to learn. A move goes into the factory call, a value that is
+computed once goes into the loop, and a new tensor of the same shape becomes an update in place.
+A model that is built again gets no fix, since only you know which of the two is meant.
 """
+
+_POINTWISE = frozenset(
+    "detach clone requires_grad_ Parameter Variable clamp clip clamp_min clamp_max sign abs "
+    "add sub mul div zeros_like ones_like randn_like rand_like".split()
+)
 
 
 def check(evidence: Evidence) -> Iterator[Mistake]:
@@ -112,7 +122,7 @@ def _computed_once(
 def _stale_value(
     evidence: Evidence, step: OptimizerStepped, leaf: Facts, made: Step
 ) -> Mistake | None:
-    conditions, name = {}, named(leaf, "the tensor")
+    hit, conditions, name = None, {}, named(leaf, "the tensor")
     if made.kind in ("move", "cast"):
         # It may have returned the tensor itself.
         bound = (event.tensor for event in evidence.so_far(Assigned))
@@ -123,13 +133,20 @@ def _stale_value(
         if hit is None:
             return None
         conditions = hit.conditions
-    what = "a copy of" if made.kind in ("move", "cast") else "a value that is computed once from"
+    what, advice = "a value that is computed once from", "compute it inside the loop"
+    loops = [turn.loop for turn in step.turns if turn.loop.site is made.place.site]
+    cures: list[Cure] = [MoveIntoLoop(made.place, loop) for loop in loops[-1:]]
+    if made.kind in ("move", "cast"):
+        what, advice = "a copy of", "move the tensor before the optimizer is given it"
+        cures = [MakeLeaf(chain.end, chain)] if hit and (chain := chain_to(hit.value)) else []
     return Mistake(
         step,
         f"the loss reads {what} {name}, which {quoted(optimizer_at(step))} never updates",
         Label(made.place, "this runs once, before the loop"),
         [Label(step.place, f"this updates only the original {name}")],
         notes=condition_note(conditions),
+        cures=cures,
+        advice=advice,
     )
 
 
@@ -156,9 +173,18 @@ def _rebound(evidence: Evidence, step: OptimizerStepped, backward: Backward) -> 
                 f"{name} now names a new tensor, so {optimizer} goes on stepping the old one",
                 Label(event.place, "the optimizer does not hold this tensor"),
                 [Label(step.place, "this no longer changes what the loss reads")],
-                notes=["change the tensor in place, under `torch.no_grad()`"],
+                cures=[UpdateInPlace(event.place, recording=True)] if _keeps_shape(event) else [],
+                advice="change the tensor in place, under `torch.no_grad()`",
                 cause=cut.step.place if cut else step.place,
             )
+
+
+def _keeps_shape(event: Assigned) -> bool:
+    """A tensor that is pruned or extended needs a new place in the optimizer instead."""
+    if event.value is None or last_name(event.place.node) not in effects_of(event.value).words:
+        return False
+    effects = effects_of(event.value)
+    return effects.calls <= _POINTWISE and ast.Subscript not in effects.kinds
 
 
 def _rebuilt(evidence: Evidence, step: OptimizerStepped, backward: Backward) -> Iterator[Mistake]:
@@ -189,6 +215,7 @@ def _rebuilt(evidence: Evidence, step: OptimizerStepped, backward: Backward) -> 
                 Label(old.place, "the optimizer has this one"),
                 Label(step.place, "this changes nothing"),
             ],
+            advice="build the optimizer after the model that is trained",
             cause=step.place,
         )
 

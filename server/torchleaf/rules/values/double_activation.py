@@ -6,9 +6,11 @@ from collections.abc import Iterator
 from torchleaf.analysis.core.choices import Tree
 from torchleaf.analysis.core.events import Compared
 from torchleaf.analysis.core.facts import common
+from torchleaf.analysis.core.places import Place
 from torchleaf.analysis.core.tensors import Facts, Step
 from torchleaf.rules.base.cures import Cure, DropActivation, Rename
 from torchleaf.rules.base.finding import Label, Mistake
+from torchleaf.rules.base.nesting import statement_at
 from torchleaf.rules.base.rule import Evidence, Rule
 from torchleaf.rules.base.steps import constant, options
 from torchleaf.rules.base.wording import code, operation
@@ -53,8 +55,8 @@ assert loss < 0.01
 
 ## Fix safety
 
-Unsafe: the loss changes. There is a fix only if the activation is written inside the loss's call,
-since other code may need the probabilities.
+Unsafe: the loss changes. There is a fix only if nothing but the loss reads the activation's
+result, since other code may need the probabilities.
 """
 
 _WANT_LOGS = ("nll", "kldiv", "ctc")
@@ -114,14 +116,26 @@ def _fault(event: Compared) -> tuple[Step, str, str] | None:
     return None
 
 
+def _only_feeds(activation: Place, loss: Place) -> bool:
+    """Whether its result goes to a variable that nothing but the loss reads."""
+    statement = statement_at(activation)
+    if not isinstance(statement, ast.Assign) or statement.value is not activation.node:
+        return False
+    name = getattr(statement.targets[0], "id", None)
+    scope = activation.site.function or activation.site.source.parsed.tree
+    uses = [node for node in ast.walk(scope) if isinstance(node, ast.Name) and node.id == name]
+    reads = [use for use in uses if isinstance(use.ctx, ast.Load)]
+    return bool(reads) and all(loss.holds(activation.at(read)) for read in reads)
+
+
 def _cures(event: Compared, step: Step) -> list[Cure]:
     callee = getattr(step.place.node, "func", step.place.node)
-    is_own = step.place.site is event.place.site and event.place.holds(step.place)
-    if not is_own or last_name(callee) != step.name or step.name == "exp":
+    is_own = event.place.holds(step.place) or _only_feeds(step.place, event.place)
+    if not is_own or step.place.site is not event.place.site or last_name(callee) != step.name:
         return []
     if isinstance(callee, ast.Attribute) and last_name(callee.value) == "self":
         return []
-    if _plain(event.name) in _APPLIES:
+    if _plain(event.name) in _APPLIES or step.name == "exp":
         return [DropActivation(step.place)]
     is_direct = common(event.operands[0]).step is step
     return [Rename(step.place, "log_softmax")] if is_direct and step.name == "softmax" else []
