@@ -89,6 +89,19 @@ def helpers(pick):
             "plain",
             "",
         ),
+        "move": (f"b = {made}\nx = x\nreturn b.pin_memory() * x", "gpu", ""),
+        "filled": (f"return {leaf}.uniform_().to(x)", "device", OPTIMISE),
+        "flag line": (
+            f"w = {made}\nw.requires_grad = True\nw = w{pick(CHAINS)}\nreturn w",
+            "device",
+            OPTIMISE,
+        ),
+        "helper": (f"w = {leaf}\nreturn w{pick(CHAINS)}", "device", OPTIMISE),
+        "no flag": (
+            "(x * nn.Linear(3, 1).bias.to(x.device)).sum().backward()\nreturn x.grad * 2",
+            "plain",
+            "",
+        ),
         "buffer": (
             dedent(f"""\
             class Shift(nn.Module):

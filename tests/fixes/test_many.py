@@ -1,5 +1,7 @@
 """The fixes of a file with many findings are verified together."""
 
+import pytest
+
 from tests.support import program, report
 from torchleaf.check import report as pipeline
 from torchleaf.views.actions import fixes_for, fixes_for_each
@@ -9,8 +11,8 @@ CURABLE = "a{0} = torch.ones(2, requires_grad=True).to(device)\nprint(a{0}.grad)
 INCURABLE = "b{0} = torch.ones(2)\nb{0}.to(device)\nb{0} + torch.ones(2)\n"
 
 
-def many(copies):
-    return report(program("".join((CURABLE + INCURABLE).format(n) for n in range(copies))))
+def many(copies, unit=CURABLE + INCURABLE):
+    return report(program("".join(unit.format(n) for n in range(copies))))
 
 
 def test_they_get_the_same_fixes_as_one_by_one():
@@ -20,7 +22,12 @@ def test_they_get_the_same_fixes_as_one_by_one():
     assert together == [fixes_for(found, finding) for finding in found.findings]
 
 
-def test_more_findings_take_no_more_analyses(monkeypatch):
+# The fix is rejected for a finding that lies nearer to the next copy's fix than to its own.
+REJECTED = "w = torch.ones(3, requires_grad=True).cuda()\nw.sum().backward()\nw.grad\nw[0] = 1\n"
+
+
+@pytest.mark.parametrize("unit", [CURABLE + INCURABLE, REJECTED])
+def test_more_findings_take_no_more_analyses(monkeypatch, unit):
     analyse, counts = pipeline.analyse, []
 
     def counted(*arguments, **more):
@@ -30,6 +37,6 @@ def test_more_findings_take_no_more_analyses(monkeypatch):
     monkeypatch.setattr(pipeline, "analyse", counted)
     for copies in (8, 40):
         counts.append(0)
-        found = many(copies)
+        found = many(copies, unit)
         fixes_for_each(found, found.findings)
     assert counts[0] == counts[1] > 0

@@ -5,6 +5,7 @@ its best fix: safe, unsafe or none.
 """
 
 import csv
+import re
 
 import pytest
 
@@ -57,3 +58,10 @@ def test_bug_has_its_fix_and_is_cured_by_it(path):
         assert ran.error is None
         assert learners(ran) == learners(oracle.run(twin))
         assert fixed(after, unsafe=True) == after
+
+
+@pytest.mark.parametrize("path", [one for one in BUGS if EXPECTED[one]["fix"] == "none"], ids=name)
+def test_finding_with_no_fix_gives_the_cure_in_words(path):
+    for finding in alarms(unmarked(path)):
+        words = " ".join([finding.message.partition(";")[2], *finding.notes])
+        assert re.search(r"\b(ask|build|call|keep|optimise|read|run|store|use)\b", words)

@@ -149,7 +149,17 @@ def statements_at(span: Span) -> list[ast.stmt]:
 
 def _names_around(span: Span) -> set[str]:
     """The names through which the code at a place can be run, or its result be had."""
-    return _leading_to(span.source, set(bound_names(*statements_at(span))))
+    names = frozenset(bound_names(*statements_at(span)))
+    known = _names_by_start(span.source.parsed.tree)
+    if names not in known:
+        known[names] = _leading_to(span.source, set(names))
+    return known[names]
+
+
+@per_node
+def _names_by_start(tree: ast.Module) -> dict[frozenset[str], set[str]]:
+    """A script that binds one name again and again asks the same for each of its fixes."""
+    return {}
 
 
 def _leading_to(source: Source, names: set[str]) -> set[str]:

@@ -13,6 +13,7 @@ from torchleaf.analysis.core.tensors import Facts, Presumed, Tensor, traits
 from torchleaf.analysis.results import Context, Pass, Row, Sentence
 from torchleaf.analysis.schedule.entry import Analysis
 from torchleaf.analysis.schedule.observations import Record
+from torchleaf.analysis.training.graphs import upstream
 from torchleaf.check.unknowns import why_unknown
 from torchleaf.rules.base.chains import chain_to
 from torchleaf.rules.base.notes import trail
@@ -163,6 +164,10 @@ def _reasons(facts: Facts) -> list[Sentence]:
         place = facts.cut.mode or facts.cut.step.place
         return [("No gradient flows back from it: at ", place.span, f", {how_cut(facts.cut)}.")]
     if facts.step is not None and facts.shown.requires_grad is False and facts.cut is None:
+        for step in (one.step for one in upstream(facts, limit=20)):
+            if step and step.kind == "gradient" and isinstance(step.place.node, ast.Call):
+                why = ", a derivative is made without `create_graph=True`."
+                return [("It has no graph: at ", step.place.span, why)]
         return [("Nothing that went into it at ", facts.step.place.span, " requires grad.")]
     return []
 

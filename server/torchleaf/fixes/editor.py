@@ -223,11 +223,7 @@ class Editor(Fragments):
 
     @property
     def _unit(self) -> str:
-        """One level of this file's indentation."""
-        for node, parent in index_of(self.source).parents.items():
-            if parent is not None and not (indent := self._indent(node)).strip() and indent:
-                return indent
-        return "    "
+        return _unit_of(self.source)
 
     @property
     def quote(self) -> str:
@@ -298,6 +294,16 @@ class Editor(Fragments):
             self._imports.append(imports.add("torch"))
             self._needs_torch = imports.first_of_torch is None
         return (name or "torch") + (f".{submodule}" if submodule else "")
+
+
+@lru_cache(maxsize=1)
+def _unit_of(source: Source) -> str:
+    """One level of a file's indentation."""
+    for node in (node for node, parent in index_of(source).parents.items() if parent):
+        indent = source.text[source.line_starts[node.lineno - 1] : source.span(node).start]
+        if indent.isspace():
+            return indent
+    return "    "
 
 
 @lru_cache(maxsize=1)

@@ -7,7 +7,7 @@ from functools import cached_property
 
 from torchleaf.analysis.core.places import Node
 from torchleaf.source.effects import effects_of
-from torchleaf.source.index import index_of
+from torchleaf.source.index import index_of, per_node
 from torchleaf.source.syntax import IMPORTS, blocks_of, start_of
 from torchleaf.source.text import Edit, Source
 
@@ -43,17 +43,15 @@ class Imports:
     @cached_property
     def _ran(self) -> list[ast.stmt]:
         """The imports before this place that no condition, such as `TYPE_CHECKING`, keeps out."""
-        ran: list[ast.stmt] = []
-        for owner in (self.source.parsed.tree, *reversed(self._around)):
-            for block in blocks_of(owner) if _has_names_to_share(owner) else ():
-                if not set(block).isdisjoint(self._around):
-                    # If a `try` around an import of torch has failed, no tensor gets here.
-                    ran += (
-                        n
-                        for line in block
-                        for n in (line.body if type(line) is ast.Try else [line])
-                    )
-        return [n for n in ran if isinstance(n, IMPORTS) and start_of(n) <= start_of(self.node)]
+        owners = filter(_has_names_to_share, (self.source.parsed.tree, *reversed(self._around)))
+        return [
+            node
+            for owner in owners
+            for block, imports in _imports_by_block(owner)
+            if not block.isdisjoint(self._around)
+            for node in imports
+            if start_of(node) <= start_of(self.node)
+        ]
 
     def _means_only(self, name: str, module: str) -> bool:
         index = self._index
@@ -93,3 +91,13 @@ def _meanings(node: ast.stmt) -> list[tuple[str, str]]:
         (one.asname, one.name) if one.asname else (top := one.name.partition(".")[0], top)
         for one in (node.names if isinstance(node, ast.Import) else ())
     ]
+
+
+@per_node
+def _imports_by_block(owner: ast.AST) -> list[tuple[set[ast.stmt], list[ast.stmt]]]:
+    found: list[tuple[set[ast.stmt], list[ast.stmt]]] = []
+    for block in blocks_of(owner):
+        # If a `try` around an import of torch has failed, no tensor gets here.
+        lines = (n for line in block for n in (line.body if type(line) is ast.Try else [line]))
+        found.append((set(block), [node for node in lines if isinstance(node, IMPORTS)]))
+    return found

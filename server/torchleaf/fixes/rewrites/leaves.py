@@ -202,7 +202,7 @@ def _flag_line(edit: Editor, flagged: Place) -> str | None:
         return None
     if flagged.site is not edit.place.site or not are_alike(edit.assignment[1], name):
         raise NotApplicable
-    if _uses(name, edit.between(line, edit.statement)):
+    if len(_uses(name, [edit.node, *edit.between(line, edit.statement)])) != 1:
         raise NotApplicable
     return value
 

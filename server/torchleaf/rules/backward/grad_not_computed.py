@@ -5,16 +5,19 @@ from collections.abc import Iterator
 
 from torchleaf.analysis.core.events import Backward, GradRead, GradState
 from torchleaf.analysis.core.places import Place
-from torchleaf.analysis.core.tensors import Facts
+from torchleaf.analysis.core.tensors import Facts, Presumed
 from torchleaf.analysis.training.graphs import upstream
 from torchleaf.rules.base.cures import Cure, GuardNone, KeepZeros
 from torchleaf.rules.base.cuts import blocking
 from torchleaf.rules.base.finding import Label, Mistake
 from torchleaf.rules.base.flagging import ADVICE, flags
+from torchleaf.rules.base.presuming import presumption
 from torchleaf.rules.base.rule import Evidence, Rule, certainty
 from torchleaf.rules.base.spelling import misspelt_flag
 from torchleaf.rules.base.wording import condition_note, how_cut, owner_of, quoted
+from torchleaf.source.effects import effects_of
 from torchleaf.source.index import index_of
+from torchleaf.source.syntax import last_name, within
 
 PAGE = """
 `.grad` is used before backward, after `zero_grad()`, or was never asked for.
@@ -56,6 +59,8 @@ is unsafe: optimizers then step on zeros. An input that never got the flag, or g
 given it before the forward pass. That is unsafe, since a caller may see the flag.
 """
 
+_MAY_ASK = {"requires_grad", "requires_grad_", "retain_grad", "Variable", "register_hook"}
+
 
 def _is_none(state: GradState) -> bool:
     return state.grad.is_none and (state.facts.shown.leaf is True or state.facts.retains is True)
@@ -67,6 +72,7 @@ def check(evidence: Evidence) -> Iterator[Mistake]:
         is_shown = use.passed and event.backward and not use.tested
         hit = event.state.find(_is_none) if (use.raised or is_shown) and not use.caught else None
         if hit is None:
+            yield from _unflagged_input(evidence, event)
             continue
         facts, grad = hit.value
         name, cut = quoted(owner_of(event.place)), blocking(event.backward, [facts.tensor])
@@ -116,6 +122,45 @@ def check(evidence: Evidence) -> Iterator[Mistake]:
             advice=advice,
             cause=misspelt_flag(evidence, facts) or _shared_cause(event, cause, cut is not None),
         )
+
+
+def _unflagged_input(evidence: Evidence, read: GradRead) -> Iterator[Mistake]:
+    """For a batch, or the input of a model that is not seen: nothing is sure, but no code asks."""
+    backward, owner, function = read.backward, owner_of(read.place), read.place.site.function
+    if backward is None or backward.place.site is not read.place.site or read.use.tested:
+        return
+    user = index_of(owner.site.source).holder(read.place.node)
+    states = read.state.values()
+    if not isinstance(user, ast.Attribute | ast.BinOp) or len(states) > 1 or read.handled:
+        return
+    facts, scope = states[0].facts, function or owner.site.source.parsed.tree
+    if not isinstance(owner.node, ast.Name) or facts.tensor is None or facts.requires_grad:
+        return
+    if _MAY_ASK & effects_of(scope).words or _is_handed_over(scope, owner.node.id):
+        return
+    used = [one for one in upstream(*backward.loss.values()) if one.tensor is facts.tensor]
+    if used and all(_is_plain_input(one) for one in used):
+        yield Mistake(
+            read,
+            f"{quoted(read.place)} is None here, because {quoted(owner)} does not require grad",
+            Label(read.place, "None here"),
+            [Label(facts.step.place if facts.step else None, "no `requires_grad` here")],
+            cures=flags(evidence, backward, facts, owner),
+            advice=ADVICE,
+            presumes=presumption(used[0].guess) or "the model leaves the flag of its input alone",
+            cause=misspelt_flag(evidence, facts),
+        )
+
+
+def _is_plain_input(facts: Facts) -> bool:
+    is_known = facts.guess in (None, Presumed.BATCH)
+    return facts.requires_grad is False and is_known and not facts.parameter
+
+
+def _is_handed_over(scope: ast.AST, name: str) -> bool:
+    """A call whose result is dropped is there to change something, perhaps the flag."""
+    calls = (node.value for node in within(scope) if isinstance(node, ast.Expr))
+    return any(name in map(last_name, getattr(call, "args", ())) for call in calls)
 
 
 def _misses(read: GradRead, state: GradState) -> bool:

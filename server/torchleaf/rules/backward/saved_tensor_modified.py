@@ -10,6 +10,7 @@ from torchleaf.rules.base.finding import Label, Mistake
 from torchleaf.rules.base.presuming import is_founded, may_be_data, presumption
 from torchleaf.rules.base.rule import Evidence, Rule, certainty
 from torchleaf.rules.base.wording import condition_note, named, operation
+from torchleaf.source.effects import effects_of
 
 PAGE = """
 A tensor that backward needs is changed in place.
@@ -44,7 +45,8 @@ y.sum().backward()
 
 ## Fix safety
 
-Unsafe: other names for the tensor no longer see the change.
+Unsafe: other names for the tensor no longer see the change. An optimizer that steps between two
+backward passes gets no fix, since the order of the updates is a choice of the algorithm.
 """
 
 
@@ -76,6 +78,9 @@ def check(evidence: Evidence) -> Iterator[Mistake]:
                 notes=condition_note(hit.conditions),
                 presumes=presumption(Presumed.ARGUMENT if event.is_presumed else presumed),
                 cures=[OutOfPlace(write.place)],
+                advice="run every backward before the step, or run the forward pass again after it"
+                if "step" in effects_of(write.place.node).calls
+                else "make a new tensor instead, or change a `.clone()`",
             )
 
 

@@ -13,8 +13,11 @@ from torchleaf.rules.base.nesting import statement_at
 from torchleaf.rules.base.operands import gives, held, held_by_argument, operand, variables_in
 from torchleaf.rules.base.rule import Evidence
 from torchleaf.rules.base.wording import written
+from torchleaf.source.effects import effects_of
 from torchleaf.source.index import index_of
 from torchleaf.source.syntax import last_name, start_of
+
+_SCOPED = (ast.comprehension, ast.Lambda, ast.IfExp, ast.BoolOp, ast.NamedExpr)
 
 
 def moves(evidence: Evidence, event: Event, stray: Facts, other: Facts) -> list[Cure]:
@@ -51,7 +54,12 @@ def _is_written(call: Place, use: Place) -> bool:
 
 
 def _move(evidence: Evidence, event: Event, call: Place, use: Place, other: Facts) -> Cure | None:
-    for variable in (one for one in variables_in(call) if not use.holds(one)):
+    variables = list(variables_in(call))
+    statement = statement_at(call)
+    # Only the operation's own operands are sure to have a value in a comprehension.
+    if statement and effects_of(statement).kinds.isdisjoint(_SCOPED):
+        variables += [] if hasattr(statement, "body") else variables_in(call.at(statement))
+    for variable in (one for one in variables if not use.holds(one)):
         tensors = held(evidence, variable, event.time)
         devices = {facts.device for one in tensors if one for facts in leaves(one.slots[FACTS])}
         if devices == {other.device} or gives(evidence, variable, other, event.time):

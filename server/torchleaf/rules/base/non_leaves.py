@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator
 from typing import NamedTuple
 
 from torchleaf.analysis.core.places import Place
@@ -12,9 +11,10 @@ from torchleaf.analysis.training.graphs import upstream
 from torchleaf.rules.base.chains import Chain, chain_to, loses_leaf
 from torchleaf.rules.base.cures import Cure, Detach, MakeLeaf, StopRecording
 from torchleaf.rules.base.finding import Label
+from torchleaf.rules.base.nesting import around, statement_at
 from torchleaf.rules.base.rule import Evidence
 from torchleaf.rules.base.wording import how_made, named, owner_of
-from torchleaf.source.syntax import has_attribute
+from torchleaf.source.syntax import are_alike, has_attribute
 
 
 class Origin(NamedTuple):
@@ -42,7 +42,7 @@ def origin_of(evidence: Evidence, facts: Facts, read: Place | None = None) -> Or
             chain,
             is_dense=facts.tensor in evidence.whole.flattened,
             read=read if chain.rescales and is_data and not chain.at_once else None,
-            along=tuple(_updates(evidence, facts, chain.end)),
+            along=tuple(_updates(evidence, facts, chain.end, read)),
         )
         return origin._replace(cures=[cure])
     cures: list[Cure] = []
@@ -54,14 +54,23 @@ def origin_of(evidence: Evidence, facts: Facts, read: Place | None = None) -> Or
     return Origin(Label(place, how_made(facts)), False, [], cures)
 
 
-def _updates(evidence: Evidence, facts: Facts, made: Place) -> Iterator[Cure]:
+def _updates(evidence: Evidence, facts: Facts, made: Place, read: Place | None) -> list[Cure]:
     """A step by hand that autograd records will raise once the tensor is a leaf."""
-    writes = {event.place.node: event for event in evidence.writes.get(facts.tensor, ())}
-    for event in writes.values():
-        is_recorded = any(state.modes.records for state in event.state.values())
-        is_near = event.place.site.source is made.site.source
-        if is_recorded and is_near and has_attribute(event.place.node, "grad"):
-            yield StopRecording(event.place, owner_of(event.place), safe=False)
+    writes = {
+        event.place.node: event.place
+        for event in evidence.writes.get(facts.tensor, ())
+        if any(state.modes.records for state in event.state.values())
+    }
+    # `w -= w.grad` raises before it writes.
+    if read and isinstance(line := statement_at(read), ast.AugAssign) and line.value is read.node:
+        is_guarded = any(isinstance(node, ast.With) for node in around(read))
+        if are_alike(line.target, owner_of(read).node) and not is_guarded:
+            writes.setdefault(line, read.at(line))
+    return [
+        StopRecording(place, owner_of(place), safe=False)
+        for place in writes.values()
+        if place.site.source is made.site.source and has_attribute(place.node, "grad")
+    ]
 
 
 def lost_leaf(chain: Chain, is_nameless: bool = True) -> Origin:

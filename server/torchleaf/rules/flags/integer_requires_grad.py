@@ -63,6 +63,7 @@ def check(evidence: Evidence) -> Iterator[Mistake]:
             raises="RuntimeError",
             notes=condition_note(hit.conditions),
             cures=[FloatDtype(event.place)] if is_mechanical else [],
+            advice="" if is_mechanical else "ask for the gradient of a float, such as an embedding",
         )
 
 

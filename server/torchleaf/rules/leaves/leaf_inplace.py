@@ -171,7 +171,7 @@ def check(evidence: Evidence) -> Iterator[Mistake]:
             notes=condition_note(hit.conditions),
             cures=[cure],
             presumes=presumption_to_raise(leaf.presumed, hit.value.modes),
-            cause=owner,
+            cause=cure.place if isinstance(cure, MakeLeaf) else owner,
         )
 
 

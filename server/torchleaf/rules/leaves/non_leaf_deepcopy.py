@@ -76,6 +76,7 @@ def check(evidence: Evidence) -> Iterator[Mistake]:
             raises="RuntimeError",
             notes=condition_note(hit.conditions) + cpu_note(facts),
             cures=cures,
+            advice="" if cures else "store it detached, or delete it before the copy",
             presumes=presumption_to_raise(facts.presumed),
             cause=origin.made.place,
         )

@@ -91,6 +91,7 @@ def check(evidence: Evidence) -> Iterator[Mistake]:
             "`training_step` returns no loss, so Lightning skips every step",
             Label(last, "it ends here"),
             cures=_returns_loss(last, function),
+            advice="return the loss",
         )
     for step in evidence.of(OptimizerStepped):
         raising = list(_lbfgs(step)) if _is_lbfgs(step) else []
@@ -105,7 +106,10 @@ def _lbfgs(step: OptimizerStepped) -> Iterator[Mistake]:
     closure, at = step.closure, Label(step.place, "TypeError here")
     if closure is None:
         message = "LBFGS needs a closure that computes the loss, so this will raise"
-        yield Mistake(step, message, at, severity=certainty(step, {}), raises="TypeError")
+        advice = "give `step` a function that runs backward and returns the loss"
+        yield Mistake(
+            step, message, at, severity=certainty(step, {}), raises="TypeError", advice=advice
+        )
     elif step.result == NONE and isinstance(closure, Function):
         function = closure.node
         last = code_in(function.body)[-1] if isinstance(function, FUNCTIONS) else None
@@ -117,6 +121,7 @@ def _lbfgs(step: OptimizerStepped) -> Iterator[Mistake]:
             severity=certainty(step, {}),
             raises="TypeError",
             cures=_returns_loss(step.place.at(last), function) if last and is_here else [],
+            advice="return the loss",
         )
 
 
@@ -166,6 +171,7 @@ def _starved(evidence: Evidence, step: OptimizerStepped) -> Iterator[Mistake]:
             Label(clears[-1].place if clears else None, "this clears them"),
             Label(earlier.place if earlier and is_undone else None, "this comes too early"),
         ],
+        advice="call `backward()` on the loss, after `zero_grad()` and before the step",
         presumes="" if isinstance(step.optimizer, Instance) else f"{name} is an ordinary optimizer",
     )
 

@@ -68,7 +68,8 @@ assert abs(w.item() - 1) < 0.001
 
 ## Fix safety
 
-Unsafe: the model starts to learn. Only missing brackets get a fix.
+Unsafe: the model starts to learn. Only missing brackets get a fix, since only you know on which
+passes it should step.
 """
 
 _STEPS = re.compile(r"(?i)^(?!.*(sched|lr_))\w+_step|^step_|apply_grad|optimi[sz]e")
@@ -142,6 +143,7 @@ def _mistake(backward: Backward, optimizer: Instance | Unknown, place: Place) ->
         ],
         unless=notes("stepped", [optimizer]) if isinstance(optimizer, Instance) else [],
         presumes="" if is_known else "no caller steps it",
+        advice=f"call `step()` on {name} after the backward pass",
         cause=place,
     )
 

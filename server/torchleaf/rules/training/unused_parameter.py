@@ -3,12 +3,15 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from torchleaf.analysis.core.events import (
+    Converted,
     OptimizerStepped,
 )
 from torchleaf.analysis.core.tensors import Facts, Tensor
 from torchleaf.analysis.core.values import Instance
 from torchleaf.analysis.pytorch.registry import lineage
+from torchleaf.analysis.training.graphs import upstream
 from torchleaf.analysis.training.naming import full_name
+from torchleaf.rules.base.cures import Append, Cure
 from torchleaf.rules.base.finding import Label, Mistake
 from torchleaf.rules.base.notes import notes
 from torchleaf.rules.base.rule import Evidence, Rule
@@ -65,7 +68,8 @@ assert shift.item() != 0
 
 ## Fix safety
 
-There is no fix. Use the parameter, or freeze it with `requires_grad_(False)`.
+A listed tensor that never got the flag is given it, which is unsafe: it starts to learn. Otherwise
+there is no fix, since only you know where the parameter belongs in the model.
 """
 
 
@@ -81,11 +85,19 @@ def check(evidence: Evidence) -> Iterator[Mistake]:
                 message = f"{named(facts)} does not require grad, so {_never_changes(step)}"
                 at = Label(tensor.place, "no `requires_grad` here")
                 yield Mistake(
-                    step, message, at, [Label(step.place, "this skips it")], unless=unless
+                    step,
+                    message,
+                    at,
+                    [Label(step.place, "this skips it")],
+                    unless=unless,
+                    cures=_flags(evidence, facts),
+                    advice="make it with `requires_grad=True`",
                 )
             continue
         if reach.cut and is_accidental(reach.cut, is_named):
             continue  # That is `graph-cut`'s to report.
+        if any(one.tensor is tensor for one in _refused_by_numpy(evidence)):
+            continue  # That is `numpy-conversion`'s to report.
         is_synced = any(holder.is_synced for holder in lineage(tensor))
         part = tensor.parent[0] if tensor.parent and not tensor.parent[0].cls.node else tensor
         part = part if isinstance(part, Instance) and not is_named else tensor
@@ -96,8 +108,19 @@ def check(evidence: Evidence) -> Iterator[Mistake]:
             Label(part.place, "it is made here"),
             [Label(reach.backward.place, "this does not reach it")],
             "warning" if is_named or is_synced else "hint",
+            advice="use it in the loss, or freeze it with `requires_grad_(False)`",
             unless=unless,
         )
+
+
+def _refused_by_numpy(evidence: Evidence) -> list[Facts]:
+    given = (state.facts for event in evidence.of(Converted) for state in event.state.values())
+    return upstream(*(facts for facts in given if facts.requires_grad))
+
+
+def _flags(evidence: Evidence, facts: Facts) -> list[Cure]:
+    values = [one.place.at(one.value) for one in evidence.bindings(facts)[:1] if one.value]
+    return [Append(value, ".requires_grad_()", "Call `requires_grad_()` on it") for value in values]
 
 
 def _never_changes(step: OptimizerStepped) -> str:
