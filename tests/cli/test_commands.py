@@ -116,8 +116,8 @@ def test_run_hands_everything_after_the_script_to_it(project, cli, monkeypatch, 
     assert cli("run", "a.py", "--", "--python", "x", "-h").status == 7
     cli("run", "--python", "given", "--", "a.py")
     assert calls == [
-        (pythons["set"], "a.py", ["--", "--python", "x", "-h"]),
-        (pythons["given"], "a.py", []),
+        (pythons["set"], "a.py", ["--", "--python", "x", "-h"], 2),
+        (pythons["given"], "a.py", [], 2),
     ]
 
 

@@ -348,6 +348,11 @@ def test_nothing_is_registered_that_another_file_gives_plain_values(
     model = MODEL.replace("layer = nn.Linear(3, 1)", f"held = {held}")
     model = model.replace("self.layer(x)", result) + "Net().cuda()(torch.ones(3).cuda())\n"
     project({"model.py": model})
-    assert check("model.py").json[0]["fixes"]
+
+    def registrations():
+        titles = [fix["title"] for fix in check("model.py").json[0]["fixes"]]
+        return [title for title in titles if not title.startswith("Move")]
+
+    assert registrations()
     project({"b.py": f"import torch\nfrom model import Net\nnet = Net()\n{use}\n"})
-    assert check("model.py").json[0]["fixes"] == []
+    assert registrations() == []
