@@ -54,6 +54,7 @@ def check(evidence: Evidence) -> Iterator[Mistake]:
             Label(event.place, "the result is dropped"),
             # In a test that expects an error, the call is there to raise it.
             raises="RuntimeError" if "Warning" in event.handled else None,
+            advice="assign the result to what should hold it",
             cures=[]
             if facts.parameter or is_dropped(variable, event.place)
             else [AssignResult(event.place, variable)],

@@ -164,6 +164,7 @@ def _mistake(
         [Label(switch, "this does not stop autograd")],
         "warning" if _is_over_batches(loop) else "hint",
         cures=[UnderNoGrad(loop.at(statement))] if statement else [],
+        advice="run it under `with torch.no_grad():`",
         presumes=presumption(guess),
         cause=loop,
         unless=[Note(CALLED_UNDER_NO_GRAD + caller, ())] if caller else [],

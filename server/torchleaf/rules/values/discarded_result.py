@@ -143,6 +143,7 @@ def _statements(evidence: Evidence) -> Iterator[Mistake]:
                 f"{quoted(subject)} stays as it is, since {name} returns a new tensor",
                 Label(event.place, "the result is dropped"),
                 cures=_cures(event, step, subject, source),
+                advice="assign the result, or use the form that works in place",
             )
 
 
