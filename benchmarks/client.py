@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import subprocess
+import tempfile
 import time
 from collections.abc import Sequence
 from itertools import count
@@ -27,7 +28,9 @@ class Client:
     def __init__(
         self, root: Path, command: Sequence[str] = (*TORCHLEAF, "server"), **settings: object
     ) -> None:
-        self.server = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        self._cache = tempfile.TemporaryDirectory()
+        variables, pipe = os.environ | {"TORCHLEAF_CACHE_DIR": self._cache.name}, subprocess.PIPE
+        self.server = subprocess.Popen(command, stdin=pipe, stdout=pipe, env=variables)
         self._numbers = count()
         self._versions: dict[str, int] = {}
         self._published: dict[str, int | None] = {}
@@ -47,6 +50,7 @@ class Client:
     def close(self) -> None:
         with self.server:  # The end of its input ends it.
             pass
+        self._cache.cleanup()
 
     def open(self, path: Path) -> str:
         uri, text = path.as_uri(), path.read_text(encoding="utf-8")

@@ -82,6 +82,34 @@ async def test_the_command_reports_what_check_would(editor, root):
     await editor.cleared((root / "a.py").as_uri())
 
 
+@pytest.mark.parametrize("kind", ["rich"])
+async def test_the_next_server_uses_the_cache_and_still_follows_changes(editor, root):
+    install_trainer(root)
+    untyped = NEEDS_JEDI.replace("batch", "missing")
+    write(root, {"maker.py": MAKER, "user.py": USER, "typed.py": NEEDS_JEDI, "none.py": untyped})
+    write(root, {"torchleaf.toml": 'python = ".venv"'})
+    await check(editor)
+    await check(editor)  # By now it has heard that jedi has no type for `missing`.
+    before = {path: analyses(path) for path in root.glob("*.py")}
+    assert listed(editor) == {"maker.py": ["non-leaf-grad"], "typed.py": ["discarded-move"]}
+
+    folders = [types.WorkspaceFolder(root.as_uri(), "work")]
+    later = await Editor().start(CAPABILITIES["rich"], RIGGED, workspace_folders=folders)
+    try:
+        await check(later)
+        assert later.closed == editor.closed
+        assert {path: analyses(path) for path in before} == before
+        maker = later.open(root / "maker.py", MAKER)
+        assert await later.actions(maker, "zeros", only=["quickfix"])
+        later.close(maker)
+        write(root, {"maker.py": GOOD_MAKER})
+        later.changed_on_disk(root / "maker.py")
+        await later.until(lambda: list(listed(later)) == ["typed.py"])
+    finally:
+        await later.quit()
+    assert not later.messages and not later.log_messages
+
+
 async def test_opening_and_closing_neither_doubles_nor_loses_a_finding(editor, root):
     write(root, {"maker.py": MAKER, "user.py": USER})
     await check(editor)

@@ -17,7 +17,7 @@ import torchleaf
 from torchleaf.analysis.results import Finding, Offer, Related
 from torchleaf.project.disk import canonical, real_path
 from torchleaf.project.inputs import Inputs, digest
-from torchleaf.project.resolver import ProjectResolver
+from torchleaf.project.resolver import Receipt
 from torchleaf.project.settings import Settings
 from torchleaf.project.store import Store
 from torchleaf.project.workspace import Workspace
@@ -80,13 +80,11 @@ class Slot:
         self._workspace.adopt(self._path, questions.get("path", ()))
         return result
 
-    def save(
-        self, result: object, source: Source, resolver: ProjectResolver, paths: Iterable[str]
-    ) -> None:
+    def save(self, result: object, source: Source, receipt: Receipt, paths: Iterable[str]) -> None:
         """`source` was analysed, and the settings at `paths` were looked up meanwhile."""
-        if resolver.unanswered or self._workspace.source(self._path).text != source.text:
+        if receipt.unanswered or self._workspace.source(self._path).text != source.text:
             return
-        inputs = Inputs(resolver.inputs)
+        inputs = Inputs(receipt.inputs)
         inputs["settings"] = {path: self._settings_answer(path) for path in paths}
         inputs["text"] = inputs.get("text", {}).copy()
         present = self._workspace.present(self._path, self._python)

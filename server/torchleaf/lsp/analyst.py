@@ -24,10 +24,12 @@ from torchleaf.lsp.folders import Folders
 from torchleaf.lsp.keystrokes import OpenLine, after_edit
 from torchleaf.lsp.preferences import Preferences
 from torchleaf.lsp.snapshot import Part, Snapshot
+from torchleaf.lsp.stored import StoredFindings
 from torchleaf.lsp.worker import Postponed, Superseded
 from torchleaf.project.discovery import is_excluded_or_installed
 from torchleaf.project.disk import real_path
 from torchleaf.project.files import read_file
+from torchleaf.project.resolver import ProjectResolver
 from torchleaf.project.settings import Fault, Settings
 from torchleaf.project.workspace import Workspace
 from torchleaf.source.errors import SourceError
@@ -63,6 +65,7 @@ class Analyst:
         self.preferences = Preferences(complain, self._fault_changed)
         self.entries = Entries()
         self.closed = ClosedFiles(self.entries, self.workspace)
+        self._stored = StoredFindings(self.entries, self.workspace, self._settings)
         self.folders = Folders()
         self.encoding = "utf-16"
         self.knock_ons = 0
@@ -182,6 +185,7 @@ class Analyst:
         self.invalidate(self.workspace.poll())
         self.follow_links()
         self.reload_settings()
+        self._stored.catch_up()
 
     def stop(self) -> None:
         self.workspace.close()
@@ -190,6 +194,7 @@ class Analyst:
         """Analyses one closed file that is due, if there is one."""
         key = next(iter(self.closed.due), None)
         if key is None:
+            self._stored.catch_up()
             return False
         path, unread = self.closed.paths[key], ""
         try:
@@ -199,7 +204,10 @@ class Analyst:
         uri, was = self.folders.uri_of(path), self.entries.closed.get(key)
         snapshot = Snapshot(uri, source, (Part(uri, 0),), self.encoding)
         entry = self.entries.closed[key] = was.successor(snapshot) if was else Entry(snapshot, key)
-        self._analyse(entry)
+        self._analyse(entry, may_recall=not unread)
+        if entry.report and not unread:
+            with self.contained(snapshot):
+                self._stored.keep(entry, cast(ProjectResolver, entry.report.resolver).receipt)
         if unread:
             message = f"this file was not checked: {unread}"
             finding = Finding(UNCHECKED, "warning", message, Span(source, 0, 0))
@@ -314,12 +322,12 @@ class Analyst:
                 self._logged.add(cause)
                 self._log(f"{path}: {describe_error(error)}")
 
-    def _analyse(self, entry: Entry) -> None:
+    def _analyse(self, entry: Entry, may_recall: bool = False) -> None:
         self.collector.before_work(is_urgent=entry.earlier is not None)
         is_open = self._is_open(entry)
         self._awaited = entry.snapshot.uri if is_open and not entry.report else None
         report, findings, before = None, list[Finding](), sys.getallocatedblocks()
-        own, touches = entry.snapshot.source, set[str]()
+        own, touches, stored = entry.snapshot.source, set[str](), None
 
         def copy_of(source: Source) -> Source:
             if _is_same(source, own):
@@ -330,11 +338,14 @@ class Analyst:
         try:
             with self.contained(entry.snapshot):
                 entry.settings = {}
-                source = self.workspace.parseable(own)
-                settings = self._settings(entry, os.path.dirname(own.path))
-                findings = unchecked_code(source, settings)
-                report = self._examine(entry, source, settings)
-                findings = [*self._configured(entry, report.findings), *findings]
+                if may_recall and (stored := self._stored.load(entry)) is not None:
+                    findings = stored
+                else:
+                    source = self.workspace.parseable(own)
+                    settings = self._settings(entry, os.path.dirname(own.path))
+                    findings = unchecked_code(source, settings)
+                    report = self._examine(entry, source, settings)
+                    findings = [*self._configured(entry, report.findings), *findings]
         except (Postponed, Superseded):
             entry.is_stale = entry.was_abandoned = True
             if is_open:
@@ -348,7 +359,8 @@ class Analyst:
         self.entries.mark([*entry.touches, *touches, *([] if is_open else [entry.key])])
         entry.held = entry.held if self._line else None
         entry.touches = frozenset(touches - {entry.key}).union(entry.touches if entry.held else ())
-        entry.is_stale, entry.has_failed, entry.was_abandoned = False, report is None, False
+        entry.is_stale = entry.was_abandoned = False
+        entry.has_failed = report is None and stored is None
         blocks = max(0, sys.getallocatedblocks() - before)
         self._drop_report(entry)
         entry.report, entry.findings, entry.blocks = report, findings, blocks

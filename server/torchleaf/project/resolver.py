@@ -37,6 +37,40 @@ _MOST_OTHERS = 150
 """Each is parsed, and a question that so many files answer was too wide."""
 
 
+class Receipt:
+    """What an analysis was told, and what it was not. It holds no syntax tree."""
+
+    def __init__(self, asker: Asker, answers: Answers) -> None:
+        self.inputs = asker.view.inputs
+        self.unanswered: set[Unanswered] = set()
+        # A question may wait long for jedi, and must not keep the analysis's syntax trees alive.
+        self._asker = asker._replace(view=asker.view.without_texts())
+        self._answers = answers
+        self._pending: list[Question] = []
+
+    @property
+    def is_waiting(self) -> bool:
+        return bool(self._pending)
+
+    def ask(self, question: Question) -> Typed | None:
+        answer = self._answers.get(question, self._asker)
+        if answer is None:
+            self._pending.append(question)
+        if answer is None or answer.has_failed:
+            self.unanswered.add("pending" if answer is None else "timed out")
+        else:
+            self.inputs.add(answer.inputs)
+        return answer and answer.typed
+
+    def collect(self) -> None:
+        """Takes the answers that have come since. Only a type would have changed the analysis."""
+        questions, self._pending = self._pending, []
+        self.unanswered.discard("pending")
+        if any(list(map(self.ask, questions))):
+            self.unanswered.add("pending")
+            self._pending.clear()
+
+
 class ProjectResolver:
     def __init__(
         self,
@@ -46,13 +80,10 @@ class ProjectResolver:
         answers: Answers,
         interrupt: Callable[[], None],
     ) -> None:
-        self.unanswered: set[Unanswered] = set()
+        self.receipt = Receipt(asker, answers)
+        self.unanswered, self._inputs = self.receipt.unanswered, self.receipt.inputs
         self._view: View = asker.view
-        # A question may wait long for jedi, and must not keep the analysis's syntax trees alive.
-        self._asker = asker._replace(view=asker.view.without_texts())
-        self.inputs = asker.view.inputs
         self._packages = packages
-        self._answers = answers
         self._interrupt = interrupt
         self._start(asker.key, layout)
 
@@ -94,7 +125,7 @@ class ProjectResolver:
             return known.lookup(dotted)
         if not rest or top in STANDARD_LIBRARY or not self._may_use_torch(top):
             return None
-        return self._ask(AboutName(self._packages, dotted))
+        return self.receipt.ask(AboutName(self._packages, dotted))
 
     def type_of(self, source: Source, node: ast.expr) -> Typed | None:
         path = self._path_of(source)
@@ -107,7 +138,7 @@ class ProjectResolver:
         span = source.span(node)
         base = self._layout_of(os.path.dirname(path)).base
         question = AboutExpression(path, source.text, span.start, span.end, base, search)
-        return self._ask(question)
+        return self.receipt.ask(question)
 
     def others(self, *groups: Iterable[str]) -> list[Source] | None:
         root = next(iter((*self._layout.homes, *self._layout.roots.named.values())), None)
@@ -115,7 +146,7 @@ class ProjectResolver:
             return []
         words = [sorted(group) for group in groups]
         paths = files_with(self._view.disk, root, words)
-        self.inputs.note("search", json.dumps([root, words]), repr(paths))
+        self._inputs.note("search", json.dumps([root, words]), repr(paths))
         if paths is None or len(paths) > _MOST_OTHERS:
             return None
         sources = list(filter(None, map(self._view.source, paths)))
@@ -138,22 +169,14 @@ class ProjectResolver:
     def interrupt(self) -> None:
         self._interrupt()
 
-    def _ask(self, question: Question) -> Typed | None:
-        answer = self._answers.get(question, self._asker)
-        if answer is None or answer.has_failed:
-            self.unanswered.add("pending" if answer is None else "timed out")
-        else:
-            self.inputs.add(answer.inputs)
-        return answer and answer.typed
-
     def _location(self, package: str) -> Location | None:
         location = self._packages.find(package)
-        self.inputs.note("location", package, repr(location))
+        self._inputs.note("location", package, repr(location))
         return location
 
     def _may_use_torch(self, package: str) -> bool:
         may_use = self._packages.may_use_torch(package)
-        self.inputs.note("uses torch", package, repr(may_use))
+        self._inputs.note("uses torch", package, repr(may_use))
         return may_use
 
     def _module_at(self, location: Location | None, changes: list[Change]) -> ProjectModule | None:

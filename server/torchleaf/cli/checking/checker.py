@@ -72,7 +72,7 @@ class Checker:
             outcome.cured_in = sorted(filter(None, map(self._project.spellings.get, others)))
         if self._job.list_fixes and outcome.rewrite is None:
             outcome.findings = self._with_fixes(report, findings)
-        self._project.keep(outcome, source, resolver, self._asked)
+        self._project.keep(outcome, source, resolver.receipt, self._asked)
 
     def fix_across(self, outcomes: list[Outcome]) -> None:
         """Adds the fixes that one file's analysis has for another, each on top of all so far."""

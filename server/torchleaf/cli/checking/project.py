@@ -15,7 +15,7 @@ from torchleaf.cli.checking.job import Job
 from torchleaf.cli.checking.outcomes import Outcome
 from torchleaf.project.discovery import is_excluded_or_installed
 from torchleaf.project.disk import absolute, canonical, is_inside, real_path
-from torchleaf.project.resolver import ProjectResolver
+from torchleaf.project.resolver import Receipt
 from torchleaf.project.settings import Settings, SettingsError, SettingsLoader
 from torchleaf.project.workspace import Workspace
 from torchleaf.rules.base.catalogue import rule_names
@@ -75,13 +75,13 @@ class Project:
         return outcome
 
     def keep(
-        self, outcome: Outcome, source: Source, resolver: ProjectResolver, others: Iterable[str]
+        self, outcome: Outcome, source: Source, receipt: Receipt, others: Iterable[str]
     ) -> None:
         """`others` are the paths that the analysis asked `is_excluded` about."""
         if self._cache and outcome.rewrite is None:
             result = {**vars(outcome), "cured_in": []}, self._listed()
             with suppress(SettingsError, SourceError):
-                self._slot(self._cache, outcome.path).save(result, source, resolver, others)
+                self._slot(self._cache, outcome.path).save(result, source, receipt, others)
 
     def _listed(self) -> str | None:
         """The least severity whose fixes are worked out."""
