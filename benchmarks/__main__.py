@@ -4,12 +4,12 @@ import argparse
 import platform
 import sys
 
-from benchmarks import check, edits, growth, jobs, large, memory, peers, startup
+from benchmarks import again, check, edits, growth, jobs, large, memory, peers, startup
 from torchleaf.cli.checking.batch import available_cores
 
 _PARTS = {
     part.__name__.removeprefix("benchmarks."): part
-    for part in (check, edits, startup, growth, memory, jobs, peers, large)
+    for part in (check, again, edits, startup, growth, memory, jobs, peers, large)
 }
 
 parser = argparse.ArgumentParser(

@@ -15,7 +15,7 @@ from typing import Any
 
 import torchleaf
 from torchleaf.analysis.results import Finding, Offer, Related
-from torchleaf.project.disk import canonical, real_path
+from torchleaf.project.disk import real_path
 from torchleaf.project.inputs import Inputs, digest
 from torchleaf.project.resolver import Receipt
 from torchleaf.project.settings import Settings
@@ -40,8 +40,8 @@ class Cache:
 class Slot:
     """The place of one file's result.
 
-    `purpose` is whatever else shapes that result. `settings_at` tells how the caller treats
-    another path, as far as the result depends on it.
+    `path` is canonical, and `purpose` is whatever else shapes the result. `settings_at` tells how
+    the caller treats another path, as far as the result depends on it.
     """
 
     def __init__(
@@ -88,8 +88,7 @@ class Slot:
         inputs["settings"] = {path: self._settings_answer(path) for path in paths}
         inputs["text"] = inputs.get("text", {}).copy()
         present = self._workspace.present(self._path, self._python)
-        own = canonical(self._path)
-        inputs.note("text", own, present.answer("text", own))
+        inputs.note("text", self._path, present.answer("text", self._path))
         questions = {kind: list(answers) for kind, answers in inputs.items()}
         answers = digest("\0".join(one for kind in inputs.values() for one in kind.values()))
         stored = json.dumps([questions, answers, _encoded(result)]).encode()

@@ -79,6 +79,7 @@ class Workspace:
         self._analysis_count = 0
         self._shelved: dict[str, Stamp] = {}
         """The paths that shelved analyses looked at, as they were then."""
+        self._layouts: dict[str, Layout] = {}
         self._environments: dict[_Choice, Environment] = {}
         self._packages: dict[tuple[str, ...], Packages] = {}
         if python:
@@ -118,11 +119,13 @@ class Workspace:
             return ProjectResolver(asker, layout, packages, self._answers, self._interrupt)
 
     def present(self, path: str, python: str | None = None) -> Present:
-        """For telling whether a stored result of this file still holds. Raises BadPython."""
-        view = View(self._disk)
+        """For telling whether a canonical path's stored result still holds. Raises BadPython."""
+        view, folder = View(self._disk), os.path.dirname(self._disk.real_path(path))
         with self._lock:
-            layout = layout_of(view, os.path.dirname(real_path(path)))
-            return Present(self._disk, self._packages_for(view, layout, python), canonical(path))
+            if self._is_server or folder not in self._layouts:
+                self._layouts[folder] = layout_of(view, folder)
+            packages = self._packages_for(view, self._layouts[folder], python)
+            return Present(self._disk, packages, path)
 
     def adopt(self, path: str, looked_at: Iterable[str]) -> None:
         """A stored result stands for the file's analysis, so a server watches what that read."""
