@@ -7,10 +7,12 @@ from torchleaf.analysis.core.events import Backward, GradRead, GradState
 from torchleaf.analysis.core.places import Place
 from torchleaf.analysis.core.tensors import Facts, Presumed
 from torchleaf.analysis.training.graphs import upstream
+from torchleaf.rules.base.clearing import is_cleared_at
 from torchleaf.rules.base.cures import Cure, GuardNone, KeepZeros
 from torchleaf.rules.base.cuts import blocking
 from torchleaf.rules.base.finding import Label, Mistake
 from torchleaf.rules.base.flagging import ADVICE, flags
+from torchleaf.rules.base.nesting import statement_at
 from torchleaf.rules.base.presuming import presumption
 from torchleaf.rules.base.rule import Evidence, Rule, certainty
 from torchleaf.rules.base.spelling import misspelt_flag
@@ -76,7 +78,7 @@ def check(evidence: Evidence) -> Iterator[Mistake]:
             continue
         facts, grad = hit.value
         name, cut = quoted(owner_of(event.place)), blocking(event.backward, [facts.tensor])
-        cures: list[Cure] = [GuardNone(event.place, only_clearing=True)]
+        cures: list[Cure] = [GuardNone(event.place, True, along=_next_clearings(event.place))]
         if facts.requires_grad is False:
             made = facts.flagged or (facts.step.place if facts.step else None)
             why, cause = f"{name} does not require grad", Label(made, "no `requires_grad` here")
@@ -161,6 +163,19 @@ def _is_handed_over(scope: ast.AST, name: str) -> bool:
     """A call whose result is dropped is there to change something, perhaps the flag."""
     calls = (node.value for node in within(scope) if isinstance(node, ast.Expr))
     return any(name in map(last_name, getattr(call, "args", ())) for call in calls)
+
+
+def _next_clearings(read: Place) -> tuple[Cure, ...]:
+    """The lines right below that clear other gradients in the same way, and fail in turn."""
+    index, statement, found = index_of(read.site.source), statement_at(read), []
+    for later in index.after(statement) if statement else ():
+        grads = [node for node in ast.walk(later) if last_name(node) == "grad"]
+        is_plain = isinstance(later, ast.Expr | ast.AugAssign) and len(grads) == 1
+        if not is_plain or not isinstance(grad := grads[0], ast.Attribute):
+            break
+        if is_cleared_at(index, grad):
+            found.append(GuardNone(read.at(grad), only_clearing=True))
+    return tuple(found)
 
 
 def _misses(read: GradRead, state: GradState) -> bool:

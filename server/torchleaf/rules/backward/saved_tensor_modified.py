@@ -7,9 +7,10 @@ from torchleaf.analysis.core.events import Backward
 from torchleaf.analysis.core.tensors import Facts, Mark, Presumed, Step
 from torchleaf.rules.base.cures import OutOfPlace
 from torchleaf.rules.base.finding import Label, Mistake
+from torchleaf.rules.base.operands import operand
 from torchleaf.rules.base.presuming import is_founded, may_be_data, presumption
 from torchleaf.rules.base.rule import Evidence, Rule, certainty
-from torchleaf.rules.base.wording import condition_note, named, operation
+from torchleaf.rules.base.wording import condition_note, operation, parameter_name, quoted
 from torchleaf.source.effects import effects_of
 
 PAGE = """
@@ -67,7 +68,9 @@ def check(evidence: Evidence) -> Iterator[Mistake]:
             if not is_founded(presumed, Presumed.ARGUMENT):
                 continue
             symptom = "backward from this would raise" if event.is_presumed else "RuntimeError here"
-            name = named(Facts(tensor=tensor), "a tensor")
+            facts = Facts(tensor=tensor)
+            written = operand(evidence, write.place, facts, write.time)
+            name = quoted(written) if written else parameter_name(facts, "a tensor")
             yield Mistake(
                 event,
                 f"this changes {name} in place, but {operation(step)} needs it for backward",

@@ -10,8 +10,9 @@ from torchleaf.analysis.core.places import Place
 from torchleaf.analysis.core.tensors import FACTS, Facts
 from torchleaf.rules.base.cures import Cure, MoveTo
 from torchleaf.rules.base.nesting import statement_at
-from torchleaf.rules.base.operands import gives, held, held_by_argument, operand, variables_in
+from torchleaf.rules.base.operands import given_as, gives, held, operand, variables_in
 from torchleaf.rules.base.rule import Evidence
+from torchleaf.rules.base.strays import ancestry
 from torchleaf.rules.base.wording import written
 from torchleaf.source.effects import effects_of
 from torchleaf.source.index import index_of
@@ -21,20 +22,24 @@ _SCOPED = (ast.comprehension, ast.Lambda, ast.IfExp, ast.BoolOp, ast.NamedExpr)
 
 
 def moves(evidence: Evidence, event: Event, stray: Facts, other: Facts) -> list[Cure]:
-    """Where it is used. A function's argument is better moved by the caller."""
+    """Where it is used. What comes from a function's argument is better moved by the caller."""
     if stray.parameter:
         return []  # It is the whole module that must move.
     uses: list[tuple[Place, Place]] = []
     call: Place | None = event.place
-    while call and (use := operand(evidence, call, stray, event.time)):
+    given: Facts | None = stray
+    while call and given and (use := operand(evidence, call, given, event.time)):
         uses.insert(0, (call, use))
-        call = use.site.caller if stray.tensor in held_by_argument(use) else None
+        arguments = {one for name in call.site.arguments for one in given_as(call.site, name)}
+        given = next((facts for facts in ancestry(given) if facts.tensor in arguments), None)
+        call = call.site.caller
     if not uses and stray.step and _is_keyword(stray.step.place):
         uses = [(stray.step.place, stray.step.place)]  # Such as the weights of a loss.
     if any(_is_written(call, use) for call, use in uses):
         return []
     cures = (_move(evidence, event, call, use, other) for call, use in uses)
-    return [cure for cure in cures if cure][:1]
+    found = [cure for cure in cures if cure]
+    return found[:1] + found[1:][-1:]  # Several callers may each give it a tensor on the CPU.
 
 
 def _is_keyword(place: Place) -> bool:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from torchleaf.analysis.core.choices import leaves
 from torchleaf.analysis.core.events import Event
 from torchleaf.analysis.core.facts import as_tensor
-from torchleaf.analysis.core.places import Place
+from torchleaf.analysis.core.places import Place, Site
 from torchleaf.analysis.core.tensors import Facts, Tensor
 from torchleaf.analysis.core.values import Value
 from torchleaf.rules.base.rule import Evidence
@@ -29,15 +29,15 @@ def _operands(node: ast.AST) -> Iterator[ast.expr]:
             yield part
 
 
-def held_by_argument(variable: Place) -> set[Tensor | None]:
+def given_as(site: Site, name: str) -> set[Tensor | None]:
     """The tensors that a function was given under this name."""
-    value = variable.site.arguments.get(getattr(variable.node, "id", ""))
-    return set(map(as_tensor, leaves(value))) if isinstance(value, Value) else set()
+    value = site.arguments.get(name)
+    return set(map(as_tensor, leaves(value))) - {None} if isinstance(value, Value) else set()
 
 
 def held(evidence: Evidence, variable: Place, time: int) -> set[Tensor | None]:
     node, site = variable.node, variable.site
-    given = held_by_argument(variable)
+    given = given_as(site, getattr(node, "id", ""))
     for event in evidence.assignments(last_name(node), time):
         home = event.place.site
         is_shared = isinstance(node, ast.Attribute) or (home.function is None and not given)

@@ -95,7 +95,9 @@ def _part_of(layer: Instance) -> str:
 
 
 def layer_name(layer: Instance) -> str:
-    return code(layer.name or _indexed(full_name(layer)) or layer.cls.name.removeprefix("torch."))
+    """A bare name is often only that of a loop's variable."""
+    name = layer.name if "." in layer.name else _indexed(full_name(layer))
+    return code(name or layer.cls.name.removeprefix("torch."))
 
 
 def _indexed(name: str) -> str:

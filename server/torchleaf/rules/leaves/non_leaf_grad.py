@@ -8,7 +8,7 @@ from torchleaf.analysis.core.tensors import Facts, Tensor
 from torchleaf.rules.base.cures import Cure, IndexGrad, RetainGrad, RetainGradOfArgument
 from torchleaf.rules.base.finding import Label, Mistake
 from torchleaf.rules.base.non_leaves import origin_of
-from torchleaf.rules.base.operands import held_by_argument
+from torchleaf.rules.base.operands import given_as
 from torchleaf.rules.base.presuming import presumption
 from torchleaf.rules.base.rule import Evidence, Rule, certainty
 from torchleaf.rules.base.wording import condition_note, cpu_note, owner_of, quoted
@@ -105,7 +105,7 @@ def _inspections(evidence: Evidence, event: GradRead, facts: Facts, is_lost: boo
     if is_lost:
         return []
     if not (bindings := evidence.bindings(facts)):
-        is_argument = facts.tensor in held_by_argument(owner)
+        is_argument = facts.tensor in given_as(owner.site, getattr(owner.node, "id", ""))
         return [RetainGradOfArgument(owner)] if is_argument else []
     place = bindings[0].place
     runs = evidence.whole.runs[place.node]

@@ -128,6 +128,12 @@ def _untrained(evidence: Evidence, event: ModuleStored, hit: Hit[Facts]) -> Iter
     yield replace(_unregistered(event, hit, leaf), unless=unless, needs=needs)
 
 
+def _advice(facts: Facts) -> str:
+    if chain_to(facts):
+        return "make `nn.Parameter(...)` the last step"
+    return "store the Parameter itself, and compute from it in `forward`"
+
+
 def _rebuilds(facts: Facts) -> list[Cure]:
     chain = chain_to(facts)
     return [MakeLeaf(chain.end, chain)] if chain and chain.at_once and chain.leaf.parameter else []
@@ -152,9 +158,7 @@ def _unregistered(event: ModuleStored, hit: Hit[Facts], leaf: Facts) -> Mistake:
         ],
         notes=condition_note(hit.conditions) + cpu_note(facts),
         cures=_rebuilds(facts) if leaf.parameter else [Wrap(event.place, "Parameter")],
-        advice="store the Parameter itself, and compute from it in `forward`"
-        if leaf.parameter and not _rebuilds(facts)
-        else "",
+        advice=_advice(facts) if leaf.parameter else "wrap it in `nn.Parameter`",
         cause=made,
     )
 

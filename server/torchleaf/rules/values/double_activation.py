@@ -112,7 +112,7 @@ def _fault(event: Compared) -> tuple[Step, str, str] | None:
     outer, inner = ("sigmoid", "sigmoid") if loss == "bce" else ("logsoftmax", "softmax")
     if loss in ("nll", "bce") and (last := _made_by(scores, outer)):
         step = _made_by(last.inputs[0].facts, inner)
-        return (step, f"gets {inner} applied twice", "apply it once") if step else None
+        return (step, "", f"apply {inner} only once") if step else None
     return None
 
 
@@ -147,10 +147,11 @@ def check(evidence: Evidence) -> Iterator[Mistake]:
         if fault is None or common(event.operands[0]).requires_grad is False:
             continue
         step, wish, cure = fault
+        why = f"{code(event.name)} {wish}, and {operation(step)} gives probabilities"
+        why = why if wish else f"{operation(step)} gives probabilities that are then squashed again"
         yield Mistake(
             event,
-            f"this loss is wrong and will train poorly, since {code(event.name)} {wish} "
-            f"and {operation(step)} gives probabilities: {cure}",
+            f"this loss will train poorly, since {why}: {cure}",
             Label(event.place, "this is given probabilities"),
             [Label(step.place, "they are made here")],
             cures=_cures(event, step),
