@@ -118,3 +118,17 @@ def test_hover_blames_the_missing_create_graph():
         """)
     )
     assert "create_graph" in explain_at(found, found.source.text.index("slope")).markdown
+
+
+def test_one_fix_guards_each_line_of_a_clearing():
+    found = report(
+        program("""
+        w1, w2 = torch.ones(2, requires_grad=True), torch.ones(2, requires_grad=True)
+        for _ in range(2):
+            w1.grad.data.zero_()
+            w2.grad.data.zero_()
+            (w1 * w2).sum().backward()
+        """)
+    )
+    (fix,) = fixes_for(found, found.findings[0])
+    assert fix.safe and oracle.run(found.source.edited(fix.edits).text).ok
