@@ -176,9 +176,7 @@ def _flag_last(cure: MakeLeaf, edit: Editor) -> Fix | None:
         bare, flag, is_safe = _unflagged(edit, chain.leaf)
         text = edit.text_with(edit.node, made, bare)
     elif line := _flag_line(edit, chain.leaf.flagged):
-        # A caller's tensor no longer gets the flag.
-        step, flag = chain.leaf.step, line
-        is_safe = step is not None and step.kind == "factory" and step.place.site is edit.place.site
+        flag, is_safe = line, _is_made_just_above(chain.leaf)
         text, edits = edit.text(edit.node), [Editor(chain.leaf.flagged).remove_statement()]
     else:
         first, _ = _earlier(edit, chain)
@@ -188,6 +186,17 @@ def _flag_last(cure: MakeLeaf, edit: Editor) -> Fix | None:
     effect = "gives the gradient after the scaling" if cure.read else "keeps the same values"
     title = f"Call `requires_grad_()` last ({effect})"
     return edit.fix(title, *edits, safe=is_safe and cure.read is None)
+
+
+def _is_made_just_above(leaf: Facts) -> bool:
+    """If not, a caller or another name may hold the tensor, which no longer gets the flag."""
+    step, flagged = leaf.step, leaf.flagged
+    if not step or not flagged or step.kind != "factory" or step.place.site is not flagged.site:
+        return False
+    made = statement_at(step.place)
+    is_named_once = isinstance(made, ast.Assign) and len(made.targets) == 1
+    later = index_of(flagged.site.source).after(made) if made and is_named_once else iter(())
+    return next(later, None) is statement_at(flagged)
 
 
 def _flag_line(edit: Editor, flagged: Place) -> str | None:
