@@ -11,21 +11,32 @@ INTRODUCTION = """\
 
 <!-- Generated from the rules' pages by `make docs`. -->
 
-`torchleaf rule NAME` prints one of these pages. The tests run every example and cure under torch.
+Each rule looks for one kind of mistake. `torchleaf rule NAME` prints a rule's page. The tests run
+every example and every cure under torch.
+
+| Word | Meaning |
+|---|---|
+| Leaf | A tensor that you made, and that was not computed from a tensor that requires grad. Backward fills `.grad` only for leaves |
+| Graph | torch's record of the operations that led to a tensor. Backward follows it to the leaves |
+| Flag | A tensor's `requires_grad` |
+| Factory | A call that makes a new tensor, such as `torch.zeros` or `torch.randn` |
+| Finding | One report of a mistake, with its place, its cause and its fixes |
+
+A finding has one of three severities.
 
 | Severity | Meaning |
 |---|---|
-| error | It will raise, on any machine and for any caller |
-| warning | It is silently wrong, or fails only for some machines, paths or callers |
-| hint | Worth knowing; no harm is seen |
+| error | The code will raise, on any machine and for any caller |
+| warning | The code is silently wrong, fails only for some machines or callers, or seems wrong for [the typical caller](analysis.md#the-typical-caller) |
+| hint | It is worth knowing, but no harm is seen |
 
-[Fixes](fixes.md) says what a safe fix is. One that a page calls safe is marked unsafe where some
-caller's values are not known.
-[What the analysis knows](analysis.md) lists the mistakes that no rule can tell from an idiom.
+A [safe fix](fixes.md) changes nothing but the mistake. A fix that is called safe below is still
+offered as unsafe if torchleaf cannot see what some caller passes. Some mistakes look just like
+correct code, so [no rule reports them](analysis.md#mistakes-that-only-intent-reveals).
 
 | Rule | At most | The mistake |
 |---|---|---|
-"""
+"""  # noqa: E501
 
 
 def manual() -> str:

@@ -8,12 +8,15 @@ def add_python(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--python",
         metavar="PATH",
-        help="the project's interpreter or environment folder (default: the one in use)",
+        help="the project's interpreter or environment folder (default: found by torchleaf)",
     )
 
 
 def add_output_format(parser: ArgumentParser, names: Sequence[str]) -> None:
     """The first name is the default."""
     parser.add_argument(
-        "--output-format", choices=names, default=names[0], help=f"default: {names[0]}"
+        "--output-format",
+        choices=names,
+        default=names[0],
+        help=f"how to print the result (default: {names[0]})",
     )

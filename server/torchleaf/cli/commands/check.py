@@ -85,17 +85,22 @@ def _merged(job: Job, outcomes: list[Outcome]) -> list[Finding]:
 
 def _parse(parser: ArgumentParser, arguments: list[str]) -> Namespace:
     add = parser.add_argument
-    add("paths", nargs="*", metavar="PATH", help="files, folders, notebooks or - (default: .)")
+    add("paths", nargs="*", metavar="PATH", help="what to check, or - for stdin (default: .)")
     add_output_format(parser, formats.NAMES)
     for flag, text in (("--select", "run only these rules"), ("--ignore", "leave out these rules")):
         add(flag, type=_names, action="extend", metavar="RULE,...", help=text)
-    add("--min-severity", choices=SEVERITIES, default="warning", help="default: warning")
+    add(
+        "--min-severity",
+        choices=SEVERITIES,
+        default="warning",
+        help="hide what is less severe than this (default: warning)",
+    )
     add("--fix", action="store_true", help="apply each finding's first safe fix")
-    add("--unsafe-fixes", action="store_true", help="with --fix or --diff: unsafe ones too")
+    add("--unsafe-fixes", action="store_true", help="let --fix and --diff use unsafe fixes too")
     add("--diff", action="store_true", help="print what --fix would change, and write nothing")
     add("--show-unknown", action="store_true", help="also list the calls that were not followed")
     add("--show-environment", action="store_true", help="also say which Python was used, and why")
-    add("--force-exclude", action="store_true", help="apply `exclude` to named files too")
+    add("--force-exclude", action="store_true", help="skip excluded files even if named here")
     add("--stdin-filename", metavar="PATH", help="read standard input as if it were this file")
     add("--no-cache", action="store_true", help="neither read nor write stored results")
     add_python(parser)

@@ -19,7 +19,7 @@ def run(parser: ArgumentParser, arguments: list[str]) -> int:
     parser.add_argument(
         "place",
         metavar="PATH[:cellN][:LINE[:COLUMN]]",
-        help="the tensor at a column, or every tensor binding in a line, cell or file",
+        help="the tensor at a column, or every tensor that a line, cell or file assigns",
     )
     add_output_format(parser, ("text", "json"))
     add_python(parser)

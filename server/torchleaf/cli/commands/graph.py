@@ -25,7 +25,7 @@ def run(parser: ArgumentParser, arguments: list[str]) -> int:
     parser.add_argument(
         "place",
         metavar="PATH[:cellN]:LINE[:COLUMN]",
-        help="the tensor at a column, or the one that a line is about",
+        help="the tensor at a column, or the one that a line assigns or uses",
     )
     add_output_format(parser, ("text", "svg", "mermaid", "json"))
     add_python(parser)

@@ -12,7 +12,9 @@ from torchleaf.rules.base.rule import Rule
 
 
 def run(parser: ArgumentParser, arguments: list[str]) -> int:
-    parser.add_argument("name", nargs="?", metavar="NAME", help="default: list them all")
+    parser.add_argument(
+        "name", nargs="?", metavar="NAME", help="the rule to print (default: list them all)"
+    )
     name = parser.parse_args(arguments).name
     rules, console = all_rules(), Console(sys.stdout)
     if name is None:

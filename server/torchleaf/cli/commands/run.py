@@ -15,11 +15,14 @@ def run(parser: ArgumentParser, arguments: list[str]) -> int:
     parser.usage = "%(prog)s [--python PATH] [--gpus N] SCRIPT [ARG ...]"
     add_python(parser)
     parser.add_argument(
-        "--gpus", type=int, default=2, metavar="N", help="the number of simulated GPUs; default: 2"
+        "--gpus", type=int, default=2, metavar="N", help="the number of simulated GPUs (default: 2)"
     )
     # As one argument, since argparse would take a `--` from after a separate SCRIPT.
     parser.add_argument(
-        "words", nargs=REMAINDER, metavar="SCRIPT [ARG ...]", help="what would follow `python`"
+        "words",
+        nargs=REMAINDER,
+        metavar="SCRIPT [ARG ...]",
+        help="your script, and its own arguments",
     )
     options = parser.parse_args(arguments)
     if not 1 <= options.gpus <= MOST_GPUS:

@@ -49,8 +49,8 @@ for _ in range(2):
 
 ## Fix safety
 
-Unsafe, since each fix decides how far back gradients go. Which one is offered depends on what the
-shared tensor is.
+Each fix decides how far back gradients go, so all are unsafe. Which one is offered depends on what
+the shared tensor is.
 
 | The tensor | The fix |
 |---|---|

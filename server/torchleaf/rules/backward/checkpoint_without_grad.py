@@ -47,7 +47,8 @@ assert block.weight.grad is not None
 
 ## Fix safety
 
-Unsafe: the layers start to learn.
+The fix passes `use_reentrant=False`. It is unsafe, because the layers inside the checkpoint start
+to learn.
 """
 
 

@@ -22,7 +22,7 @@ from torchleaf.source.index import index_of
 from torchleaf.source.syntax import last_name, within
 
 PAGE = """
-`.grad` is used before backward, after `zero_grad()`, or was never asked for.
+`.grad` is used while it is None: before backward, after `zero_grad()`, or without `requires_grad`.
 
 ## Why it matters
 
@@ -55,10 +55,15 @@ for _ in range(2):
 
 ## Fix safety
 
-A None guard is safe around a statement that only clears the gradient, and is offered as unsafe for
-an update of a frozen tensor. `set_to_none=False` is offered where the gradient is written to, and
-is unsafe: optimizers then step on zeros. An input that never got the flag, or got it too late, is
-given it before the forward pass. That is unsafe, since a caller may see the flag.
+A line that only clears the gradient gets a test for None, which is safe. The same test is offered
+as unsafe around the update of a frozen Parameter.
+
+Where the program writes to a gradient after `zero_grad()`, the fix passes `set_to_none=False`. That
+is unsafe, because optimizers then step on zeros.
+
+An input that never got `requires_grad`, or got it too late, is given it before the forward pass.
+That is unsafe, because the caller's tensor changes too. A read that comes at the wrong time gets no
+fix, since only you know which gradient you want to see.
 """
 
 _MAY_ASK = {"requires_grad", "requires_grad_", "retain_grad", "Variable", "register_hook"}

@@ -38,7 +38,8 @@ print(x + 0.1 * grad.sign())
 
 ## Fix safety
 
-Unsafe: other lines may index the tuple, and would then index the gradient.
+The fix adds `[0]` to the call. It is unsafe, because another line may already index the tuple, and
+would then index the gradient.
 """
 
 

@@ -31,8 +31,7 @@ from torchleaf.rules.base.stepping import optimizer_at
 from torchleaf.rules.base.wording import code, condition_note, how_cut, owner_of, quoted
 
 PAGE = """
-The loss or a term of it is cut off from all that could learn, or an optimizer steps though no
-gradient reached it.
+No gradient can flow back from the loss, or from one of its terms, to the tensors that should learn.
 
 ## Why it matters
 
@@ -64,10 +63,13 @@ loss.backward()
 
 ## Fix safety
 
-Unsafe: gradients start to flow where they did not. An operation that has no gradient needs another
-formula, such as a softmax for an `argmax`, and gets no fix. Code that takes a gradient and is
-called under `no_grad`, such as an attack, is put under `enable_grad`. An input of `autograd.grad`
-gets its flag before the forward pass.
+The fix removes the cut, or replaces `torch.tensor([...])` with `torch.stack`. Code that takes a
+gradient and is called under `no_grad`, such as an attack, is put under `enable_grad`. An input of
+`autograd.grad` gets `requires_grad` before the forward pass. All of these are unsafe, because
+gradients start to flow where they did not.
+
+An operation that has no gradient gets no fix. It needs another formula, such as a softmax in place
+of an `argmax`.
 """
 
 

@@ -55,7 +55,8 @@ assert net.weight.grad.any()
 
 ## Fix safety
 
-Unsafe: gradients start to flow through the derivative, which takes more time and memory.
+The fix passes `create_graph=True`. It is unsafe, because gradients start to flow through the
+derivative, which takes more time and memory.
 """
 
 _SUMS = frozenset("add radd iadd sub rsub isub".split())

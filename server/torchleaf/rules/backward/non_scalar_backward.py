@@ -49,8 +49,8 @@ loss.mean().backward()
 
 ## Fix safety
 
-Unsafe: the mean and the sum give gradients of different sizes, and only the author knows which is
-meant.
+One fix takes the mean, and another the sum. Both are unsafe, because they give gradients of
+different sizes, and only you know which is meant.
 """
 
 _OUTPUTS = ("outputs", "tensors", "loss")

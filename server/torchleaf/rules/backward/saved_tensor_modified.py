@@ -46,8 +46,9 @@ y.sum().backward()
 
 ## Fix safety
 
-Unsafe: other names for the tensor no longer see the change. An optimizer that steps between two
-backward passes gets no fix, since the order of the updates is a choice of the algorithm.
+The fix makes a new tensor in place of the write. It is unsafe, because other names for the tensor
+no longer see the change. An optimizer that steps between two backward passes gets no fix, since the
+order of the updates is a choice of the algorithm.
 """
 
 

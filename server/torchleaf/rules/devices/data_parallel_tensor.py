@@ -11,8 +11,7 @@ from torchleaf.rules.base.strays import held_plainly
 from torchleaf.rules.base.wording import code
 
 PAGE = """
-A plain tensor attribute, also one set by `setattr` under any name, stays on one GPU under
-`nn.DataParallel`.
+A tensor that is a plain attribute of a module stays on one GPU under `nn.DataParallel`.
 
 ## Why it matters
 
@@ -56,7 +55,8 @@ nn.DataParallel(Masked()).cuda()(torch.ones(4, 3).cuda())
 
 ## Fix safety
 
-Unsafe: a buffer follows the module's moves and casts.
+The fix registers the tensor as a buffer. It is unsafe, because a buffer also follows the module's
+casts, such as `.half()`. Computed weights get no fix, since the call of the model must change.
 """
 
 _COMPUTED = (

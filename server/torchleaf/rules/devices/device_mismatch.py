@@ -75,10 +75,15 @@ Shift().cuda()(torch.ones(3).cuda())
 
 ## Fix safety
 
-A buffer that is not persistent leaves `state_dict` alone, but follows the module's casts, so it is
-unsafe. `device=x.device` is safe if the two tensors always go on to meet. On a random factory it
-draws other values, so it is unsafe. Moving a tensor where it is used is unsafe too, since another
-caller may give the operation a scalar on the CPU. A model that was never moved gets no fix.
+A tensor that a function makes gets `device=x.device`. That is safe if the two tensors meet every
+time, and unsafe for a random tensor, which then gets other values.
+
+A plain attribute of a module is registered as a buffer that stays out of `state_dict`. That is
+unsafe, because a buffer also follows the module's casts.
+
+Any other tensor is moved where it is used, which is unsafe because another caller may want the
+result on another device. A model that was never moved gets no fix, since it must move before its
+optimizer is built.
 """
 
 

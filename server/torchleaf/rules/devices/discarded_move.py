@@ -15,8 +15,8 @@ The result of a tensor's `.to()`, `.cuda()` or `.detach()` is dropped.
 ## Why it matters
 
 On a Module these methods work in place. On a tensor they return a new one and leave the old as it
-was, so the statement does nothing. Nor does `for t in tensors: t = t.to(device)`, which is reported
-if the tensor then meets one on another device.
+was, so the statement does nothing. `for t in tensors: t = t.to(device)` leaves the list as it was
+too. That is reported if one of its tensors then meets a tensor on another device.
 
 ## Example
 
@@ -42,7 +42,8 @@ layer(x)
 
 ## Fix safety
 
-Unsafe: the statement starts to take effect.
+The fix assigns the result to the variable. It is unsafe, because a line that did nothing starts to
+take effect.
 """
 
 

@@ -54,8 +54,9 @@ scaler.step(optimizer)
 
 ## Fix safety
 
-Unsafe: a layer that is built with `dtype=torch.float16` is built in float32. A whole model in
-float16 gets no fix, since either the weights may go back to float32, or the scaler may go.
+A layer that is built with `dtype=torch.float16` is built in float32 instead, which is unsafe
+because its dtype changes. A whole model in float16 gets no fix, since you may either go back to
+float32 or drop the scaler.
 """
 
 

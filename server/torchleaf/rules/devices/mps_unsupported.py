@@ -43,8 +43,9 @@ net(torch.ones(3).to(device))
 
 ## Fix safety
 
-Unsafe. The chosen device may be the CPU where CUDA was used before, and float32 is less precise on
-every machine.
+The fix uses the program's own device variable in place of CUDA, or float32 in place of float64.
+Both are unsafe, because that variable may name the CPU, and float32 is less precise on every
+machine.
 """
 
 

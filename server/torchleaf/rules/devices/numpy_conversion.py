@@ -47,11 +47,13 @@ print(output.detach().cpu().numpy())
 
 ## Fix safety
 
-Safe where the value is always a tensor. It is not offered if the result is seen to feed a loss,
-which it would cut off, or if the array is written to, since a copy on the CPU would take the
-write. For a function such as `np.sin` of a tensor that requires grad, torch's own comes first, and
-both are unsafe. A `torch.tensor([...])` of its results then becomes `torch.stack`. For a list of
-losses, each is detached where it is put in.
+The fix adds `.detach()` or `.cpu()`, which is safe where the value is always a tensor. It is not
+offered if the result feeds a loss, which it would cut off. Nor is it offered if the program writes
+to the array, since the write would go to a copy.
+
+For a function such as `np.sin`, the first fix calls torch's own function, and turns a
+`torch.tensor([...])` of the results into `torch.stack`. For a list of losses, each is detached
+where it is put in. These fixes are unsafe.
 """
 
 

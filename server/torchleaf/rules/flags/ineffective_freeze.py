@@ -49,7 +49,8 @@ assert not model.weight.requires_grad
 
 ## Fix safety
 
-Unsafe: the layer stops learning.
+The fix turns `==` into `=`. It is unsafe, because the layer stops learning. A loop over
+`state_dict()` gets no fix, since it must be rewritten to go over the parameters.
 """
 
 

@@ -37,7 +37,8 @@ x = torch.tensor([1, 2], dtype=torch.float32, requires_grad=True)
 
 ## Fix safety
 
-Unsafe, since it changes the dtype. It is not offered where the program asks for an integer dtype.
+The fix makes the tensor float32, which is unsafe because its dtype changes. There is no fix where
+the program asks for an integer dtype, or where the integers may be indices.
 """
 
 

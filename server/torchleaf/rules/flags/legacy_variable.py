@@ -12,7 +12,7 @@ from torchleaf.rules.base.finding import Label, Mistake
 from torchleaf.rules.base.rule import Evidence, Rule
 
 PAGE = """
-`Variable(...)` has been needless since tensors took over its job.
+`Variable(...)` is used, though a tensor can require grad by itself.
 
 ## Why it matters
 
@@ -38,7 +38,8 @@ x = torch.ones(3, requires_grad=True)
 
 ## Fix safety
 
-Safe. Unless the data is known not to require grad, the fix keeps the cut with `.detach()`.
+The fix takes `Variable` away, and is safe. It adds `.detach()` unless the data is known not to
+require grad, because `Variable` detaches too.
 """
 
 

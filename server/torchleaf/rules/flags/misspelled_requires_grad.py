@@ -13,7 +13,7 @@ from torchleaf.source.index import index_of
 from torchleaf.source.syntax import last_name
 
 PAGE = """
-`require_grad` and its kin are used for `requires_grad`, or the flag is set on a Module.
+`requires_grad` is misspelt, as in `require_grad`, or is set on a Module.
 
 ## Why it matters
 
@@ -43,8 +43,8 @@ assert not layer.weight.requires_grad
 
 ## Fix safety
 
-Correcting a call or keyword that raised is safe. Correcting an assignment is unsafe: it starts to
-take effect, and so changes what is trained.
+The fix corrects the spelling. That is safe for a call or a keyword, which used to raise. It is
+unsafe for an assignment, which starts to take effect and so changes what is trained.
 """
 
 

@@ -43,8 +43,9 @@ y.requires_grad = True
 
 ## Fix safety
 
-`requires_grad_()`, which leaves a non-leaf alone, is safe. Detaching cuts the graph, so it is not.
-In a loop that builds on the last pass, only detaching is offered: the graph would go on growing.
+One fix calls `requires_grad_()` instead, which leaves a non-leaf alone and is safe. The other
+detaches the tensor, which cuts the graph and is unsafe. In a loop that builds on its last pass only
+the second is offered, because the graph would otherwise go on growing.
 """
 
 

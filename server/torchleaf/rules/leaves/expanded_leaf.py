@@ -48,7 +48,8 @@ optimizer.step()
 
 ## Fix safety
 
-Unsafe: the rows then learn apart, which may not be what was meant.
+The fix copies the expanded tensor, so that each row has its own memory. It is unsafe, because the
+rows then learn different values, which you may not want.
 """
 
 

@@ -50,10 +50,13 @@ with torch.no_grad():
 
 ## Fix safety
 
-`no_grad` is safe for a Parameter or a gradient step, and unsafe otherwise. If what flows in
-requires grad, `no_grad` would cut it off, so the out-of-place form is offered, as unsafe. So it is
-for an argument that the function computes with, whose caller would otherwise see the change.
-Where the leaf is filled as it is made, as with `.uniform_()`, moving the flag to the end is safe.
+The usual fix puts the line under `no_grad`. That is safe for a Parameter or a gradient step, and
+unsafe for any other write. Where the leaf is filled as it is made, as with `.uniform_()`, the fix
+sets `requires_grad` last, which is safe.
+
+In two cases the fix makes a new tensor instead, which is unsafe. One is a write of a value that
+requires grad, which `no_grad` would cut off. The other is a write to an argument, whose caller
+would see the change.
 """
 
 

@@ -19,7 +19,7 @@ from torchleaf.source.index import index_of
 from torchleaf.source.syntax import has_attribute
 
 PAGE = """
-`w = w - lr * w.grad` and its kin replace the leaf.
+An update such as `w = w - lr * w.grad` replaces the leaf instead of changing it.
 
 ## Why it matters
 
@@ -55,9 +55,10 @@ for _ in range(2):
 
 ## Fix safety
 
-Both fixes are unsafe. Updating in place also changes other names for the tensor, and its `.grad`
-goes on adding up until it is cleared. A fresh leaf is unknown to any optimizer that had the old.
-An update of several lines, such as a step and then a `clamp`, is fixed as a whole.
+There are two fixes, and both are unsafe. One updates the leaf in place, so other names for the
+tensor see the change, and its `.grad` adds up until you clear it. The other makes the result a new
+leaf, which an optimizer that held the old one does not know. An update of several lines, such as a
+step and then a `clamp`, is fixed as a whole.
 """
 
 

@@ -11,7 +11,7 @@ from torchleaf.rules.base.rule import Evidence, Rule
 from torchleaf.rules.base.wording import code, cpu_note, quoted, written
 
 PAGE = """
-A new leaf is moved, cast or scaled at once, and no harm is seen.
+A new leaf is moved, cast or scaled at once, so its name refers to a tensor that is not a leaf.
 
 ## Why it matters
 
@@ -37,7 +37,8 @@ w = (torch.ones(3) * 0.01).requires_grad_()
 
 ## Fix safety
 
-As for `non-leaf-grad`. Like every hint, it is fixed by `--fix` only when selected by name.
+The fixes are those of `non-leaf-grad`. `--fix` applies the fix of a hint only when you select its
+rule by name.
 """
 
 

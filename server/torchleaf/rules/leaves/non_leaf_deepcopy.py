@@ -42,8 +42,8 @@ best = copy.deepcopy(output.detach())
 
 ## Fix safety
 
-Detaching the argument is safe. Detaching a held tensor where it is made is unsafe, and is offered
-only if no backward is seen to pass it.
+The fix detaches the tensor that is copied, which is safe. A tensor inside an object is detached
+where it is made. That is unsafe, and is offered only if no backward pass is seen to go through it.
 """
 
 

@@ -49,12 +49,13 @@ print(w.grad.norm())
 
 ## Fix safety
 
-Moving `requires_grad` to the end of the chain, `retain_grad()` and `x.grad[k]` are safe. Folding
-`device=` or `dtype=` into a random factory draws other values, so it is unsafe.
+These fixes are safe: setting `requires_grad` last, calling `retain_grad()`, and reading `x.grad[k]`
+in place of `x[k].grad`. Moving `device=` or `dtype=` into the call that makes the tensor is safe
+too, except for a random tensor, which then gets other values.
 
-Where data is scaled after it gets the flag, as in `x = (x - 0.5) / 0.25`, you may want the gradient
-before or after the scaling. There is a fix for each, and neither is safe. `retain_grad()` is not
-offered for a loss, whose own gradient is always 1.
+Where data is scaled after it gets `requires_grad`, as in `x = (x - 0.5) / 0.25`, you may want the
+gradient before or after the scaling. There is a fix for each, and neither is safe. `retain_grad()`
+is not offered for a loss, whose own gradient is always 1.
 """
 
 

@@ -39,7 +39,8 @@ optimizer = torch.optim.SGD([w], lr=0.1)
 
 ## Fix safety
 
-As for `non-leaf-grad`. A tensor that is really computed from others gets no fix: optimise those.
+The fixes are those of `non-leaf-grad`. A tensor that is really computed from others gets no fix,
+because it is those others that the optimizer should hold.
 """
 
 

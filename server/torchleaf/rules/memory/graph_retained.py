@@ -64,8 +64,9 @@ assert total.grad_fn is None
 
 ## Fix safety
 
-Unsafe: the values stay the same, but code that is not seen may differentiate what was stored.
-`.item()` is a cure too, but it waits for the GPU on every step.
+The fix detaches the value before it is stored. The numbers stay the same, but the fix is unsafe,
+because code that torchleaf cannot see may run backward from them. `.item()` is a cure too, but it
+waits for the GPU on every step.
 """
 
 

@@ -61,7 +61,8 @@ assert scores[0].grad_fn is None
 
 ## Fix safety
 
-Unsafe: code that is not seen may differentiate the results.
+The fix puts the loop under `no_grad`. It is unsafe, because code that torchleaf cannot see may run
+backward from the results.
 """
 
 _COMPREHENSIONS = (ast.ListComp, ast.GeneratorExp, ast.DictComp)

@@ -26,9 +26,9 @@ A plain tensor does not require grad, and is missing from `parameters()` and `st
 keeps its random values through training, and gets other ones when the model is built again to load
 a checkpoint.
 
-A tensor counts as a weight if it is given to a random initialiser of `torch.nn.init`, or is random
-and named as weights are. One that the module updates itself, or that is named as noise or a fixed
-projection is, does not. To keep a random tensor fixed, store it with `register_buffer`.
+A tensor counts as a weight if a random initialiser of `torch.nn.init` fills it, or if it is random
+and has a name such as `weight`. It does not count if the module updates it itself, or if it has a
+name such as `noise`. To keep a random tensor fixed, store it with `register_buffer`.
 
 ## Example
 
@@ -68,7 +68,8 @@ assert list(Positions().parameters())
 
 ## Fix safety
 
-Unsafe: the tensor starts to learn, and adds a key to `state_dict`, so old checkpoints stop loading.
+The fix wraps the tensor in `nn.Parameter`. It is unsafe, because the tensor starts to learn and
+adds a key to `state_dict`, so old checkpoints stop loading.
 """
 
 _INITIALISER = re.compile(

@@ -64,9 +64,10 @@ assert list(Stack().parameters())
 
 ## Fix safety
 
-Unsafe: the layers add keys to `state_dict`, so old checkpoints stop loading. If the constructor
-goes on to freeze all its parameters, the fix keeps these layers trainable. A layer that is built in
-`forward` gets no fix, since its sizes may not be known in `__init__`.
+The fix uses `nn.ModuleList` or its like. It is unsafe, because the layers add keys to `state_dict`,
+so old checkpoints stop loading. If the constructor goes on to freeze all its parameters, the fix
+keeps these layers trainable. A layer that is built in `forward` gets no fix, since its sizes may
+not be known in `__init__`.
 """
 
 _MANAGES_ITS_OWN = frozenset({"parameters", "named_parameters", "state_dict", "_apply", "to"})

@@ -58,9 +58,9 @@ assert "factor" in Scale().state_dict()
 
 ## Fix safety
 
-Unsafe: a newly registered Parameter adds a key to `state_dict`, so old checkpoints stop loading.
-A Parameter inside `exp`, `sigmoid` and their kin gets no fix, because the function keeps the value
-within a range, and must move into `forward`.
+The fix makes `nn.Parameter(...)` the last step. It is unsafe, because the Parameter adds a key to
+`state_dict`, so old checkpoints stop loading. A Parameter inside a function such as `exp` or
+`sigmoid` gets no fix. That function keeps the value within a range, so it must move into `forward`.
 """
 
 

@@ -28,7 +28,7 @@ from torchleaf.source.index import index_of
 from torchleaf.source.syntax import last_name
 
 PAGE = """
-An optimizer gets no parameter, a spent generator, or frozen parameters only.
+An optimizer gets no parameters, only frozen ones, or one tensor in place of a list.
 
 ## Why it matters
 

@@ -32,8 +32,7 @@ from torchleaf.source.index import file_effects, per_node
 from torchleaf.source.syntax import FUNCTIONS, code_in, start_of
 
 PAGE = """
-An optimizer steps with no backward pass before it, or the code that should give it a loss gives
-none.
+An optimizer steps with no backward pass before it, or a training step returns no loss.
 
 ## Why it matters
 
@@ -73,7 +72,8 @@ assert abs(w.item() - 1) < 0.001
 
 ## Fix safety
 
-Unsafe: the model starts to learn.
+The fix adds the missing brackets, or returns the loss. It is unsafe, because the model starts to
+learn. A missing call gets no fix, since only you know which loss to run backward from.
 """
 
 _RUNS = re.compile(r"(?i)backward|backprop|(?<!zero_)(?<!clip_)grad(?!_norm)|closure|scale_loss")

@@ -68,8 +68,8 @@ assert abs(w.item() - 1) < 0.001
 
 ## Fix safety
 
-Unsafe: the model starts to learn. Only missing brackets get a fix, since only you know on which
-passes it should step.
+The fix adds the brackets to `optimizer.step`. It is unsafe, because the model starts to learn. A
+missing call gets no fix, since only you know on which passes the optimizer should step.
 """
 
 _STEPS = re.compile(r"(?i)^(?!.*(sched|lr_))\w+_step|^step_|apply_grad|optimi[sz]e")

@@ -82,7 +82,8 @@ assert abs(w.item() - 1) < 0.001
 
 ## Fix safety
 
-Unsafe: the steps change. The call goes after the step, where it also suits gradient accumulation.
+The fix clears the gradients right after the step, where that also suits gradient accumulation. It
+is unsafe, because the steps change.
 """
 
 _CLEARS = re.compile(r"(?i)zero|(clear|reset)\w*grad|^_?(reset|clear)$|(first|second)_step")

@@ -63,8 +63,9 @@ assert net[1].bias.item() != start
 
 ## Fix safety
 
-Unsafe: the tensor starts to learn. It is added to the list that names its neighbours. A part of a
-model gets no fix, since it may be meant to stay frozen, or to have a learning rate of its own.
+The fix adds the tensor to the list that the optimizer is given. It is unsafe, because the tensor
+starts to learn. A part of a model gets no fix, since it may be meant to stay frozen, or to have a
+learning rate of its own.
 """
 
 _STARTS = re.compile(r"empty|randn?|normal|Parameter")

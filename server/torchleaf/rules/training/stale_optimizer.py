@@ -75,9 +75,9 @@ assert loss.item() < 4
 
 ## Fix safety
 
-Unsafe, since the tensor starts to learn. A move goes into the factory call, a value that is
-computed once goes into the loop, and a new tensor of the same shape becomes an update in place.
-A model that is built again gets no fix, since only you know which of the two is meant.
+A move goes into the call that makes the tensor. A value that is computed once goes into the loop. A
+new tensor of the same shape becomes an update in place. All are unsafe, because the tensor starts
+to learn. A model that is built again gets no fix, since only you know which of the two is meant.
 """
 
 _POINTWISE = frozenset(

@@ -67,7 +67,8 @@ assert not torch.equal(before, model.weight)
 
 ## Fix safety
 
-Unsafe: the copy stops following the model, and takes memory of its own.
+The fix adds `.clone()` or `copy.deepcopy`. It is unsafe, because the copy stops following the model
+and takes memory of its own.
 """
 
 

@@ -56,7 +56,8 @@ assert z.max() <= 1
 
 ## Fix safety
 
-Unsafe: the statement starts to take effect.
+The fix assigns the result, or changes the tensor in place. It is unsafe, because a line that did
+nothing starts to take effect.
 """
 
 _RESHAPES = ("view", "reshape", "permute", "flatten", "expand", "repeat")

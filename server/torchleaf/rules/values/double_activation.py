@@ -55,8 +55,9 @@ assert loss < 0.01
 
 ## Fix safety
 
-Unsafe: the loss changes. There is a fix only if nothing but the loss reads the activation's
-result, since other code may need the probabilities.
+The fix takes the activation out, or turns `softmax` into `log_softmax`. It is unsafe, because the
+loss changes. There is no fix if other code can read the activation's result, since that code may
+need the probabilities.
 """
 
 _WANT_LOGS = ("nll", "kldiv", "ctc")
