@@ -103,7 +103,8 @@ def manifest() -> str:
     settings = package["contributes"]["configuration"]["properties"]
     rules = sorted(all_rules())
     for key in ("torchleaf.select", "torchleaf.ignore"):
-        settings[key]["items"]["enum"] = rules
+        summaries = [all_rules()[rule].summary for rule in rules]
+        settings[key]["items"] |= {"enum": rules, "markdownEnumDescriptions": summaries}
     severity = settings["torchleaf.severity"]
     severity["properties"] = dict.fromkeys(rules, severity["additionalProperties"])
     severity["additionalProperties"] = False

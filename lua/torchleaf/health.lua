@@ -37,11 +37,17 @@ local function check_clients()
   end
 end
 
-local function check_python(python)
-  if not python or python == "" then
-    health.info("Probes run in the project's Python: see :help torchleaf-python")
-  else
-    health.info(("Probes run in `%s`"):format(python))
+local function check_python(client)
+  local buffer = next(client.attached_buffers)
+  local uri = buffer and vim.uri_from_bufnr(buffer) or ""
+  local params = { command = "torchleaf.python", arguments = { { uri = uri } } }
+  local reply = client:request_sync("workspace/executeCommand", params, PATIENCE_MS, buffer)
+  local answer = reply and reply.result or {}
+  if type(answer.problem) == "string" then
+    health.warn(answer.problem)
+  end
+  if type(answer.python) == "string" then
+    health.info(("Probes run in `%s`: see :help torchleaf-python"):format(answer.python))
   end
 end
 
@@ -53,7 +59,7 @@ function M.check()
   local config = vim.lsp.config.torchleaf
   check_program(config.cmd)
   check_clients()
-  check_python(vim.tbl_get(config, "settings", "torchleaf", "python"))
+  vim.iter(vim.lsp.get_clients({ name = "torchleaf" })):each(check_python)
 end
 
 return M

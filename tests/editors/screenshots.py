@@ -50,7 +50,7 @@ def take_all(window: Window) -> None:
     code = window.editor.locator(".view-line > span").filter(has_text="randn")
     shoot(window, "finding", code, window.hover(7, 17, "requires_grad"))
     window.page.keyboard.press("Escape")
-    window.actions(4, 5, "requires_grad_")
+    window.actions(4, 5, "Call `requires_grad_")
     shoot(window, "fixes", code, window.page.locator(".action-widget").first)
     window.page.keyboard.press("Escape")
     window.go_to(7, 17)

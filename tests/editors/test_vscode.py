@@ -35,6 +35,18 @@ INLINE_SCRIPT = """body => {
     body.append(script);
     return body.dataset.inline ?? "refused";
 }"""
+ENVIRONMENTS = """const vscode = require("vscode");
+exports.activate = () => {
+    const changed = new vscode.EventEmitter();
+    let name = "env-one";
+    vscode.commands.registerCommand("stand-in.switch", () => changed.fire((name = "env-two")));
+    return {
+        onDidChangeEnvironment: changed.event,
+        getEnvironment: async (folder) => ({
+            execInfo: { run: { executable: `${folder.fsPath}/${name}/bin/python` } },
+        }),
+    };
+};"""
 # By way of a canvas, since a computed colour may be in any notation.
 BRIGHTNESS = """element => {
     const pen = new OffscreenCanvas(1, 1).getContext("2d");
@@ -195,6 +207,22 @@ def test_the_graph_follows_edits_and_themes_and_jumps(open_window: Opener, proje
     expect(nodes.filter(has_text="leaf lost")).to_have_count(0)
     expect(window.panel.locator(".leaf:has(.subject)")).to_contain_text("lands here")
 
+    window.go_to(6, 1)
+    window.page.keyboard.insert_text("def f(x): inner = x * 2; return inner.sin()\nw = f(w)\n")
+    nodes.filter(has_text="f(w)").locator(".opener").click()
+    expect(nodes.filter(has_text="x * 2")).to_have_count(1)
+    window.panel.get_by_role("button", name="Close what was opened last").click()
+    expect(nodes.filter(has_text="x * 2")).to_have_count(0)
+    picture = window.panel.locator("svg")
+    before = picture.bounding_box()
+    for _ in range(4):
+        window.panel.get_by_role("button", name="Zoom in").click()
+    zoomed, frame = picture.bounding_box(), window.panel.locator("#picture").bounding_box()
+    assert zoomed["width"] > 2 * before["width"]
+    window.drag(frame["x"] + 200, frame["y"] + 200, down=-50)
+    until(lambda: picture.bounding_box()["y"] < zoomed["y"] - 40, "the picture to be dragged")
+
+    window.open("train.py")
     window.go_to(1, 1)
     window.page.keyboard.press("Control+a")
     window.page.keyboard.insert_text("pass")
@@ -259,6 +287,54 @@ def test_fix_all_on_saving_a_file_and_a_notebook(open_window: Opener, project: P
     window.run("torchleaf: Show the Graph")
     window.panel.locator(".leaf").filter(has_text="cell 3, line 1").click()
     expect(window.page.locator(".code-cell-row.focused")).to_contain_text("torch.randn")
+
+
+def test_a_long_notebook_that_starts_with_markdown(open_window: Opener, project: Path) -> None:
+    sources = [BUGGY, *(f"x = {n}" for n in range(60)), re.sub(r"\bw\b", "v", BUGGY)]
+    code = {"cell_type": "code", "execution_count": None, "metadata": {}, "outputs": []}
+    cells = [{"cell_type": "markdown", "metadata": {}, "source": "# Title"}]
+    cells += [{**code, "source": source} for source in sources]
+    metadata = {"language_info": {"name": "python"}}
+    notebook = project / "lab.ipynb"
+    notebook.write_text(
+        json.dumps({"cells": cells, "metadata": metadata, "nbformat": 4, "nbformat_minor": 4})
+    )
+    configure(project, {"notebook.codeActionsOnSave": {"notebook.source.fixAll": "explicit"}})
+    window = open_window(project)
+    window.open("train.py")
+    expect(window.warnings).to_have_count(1)
+    window.run("View: Close All Editors")
+    window.open("lab.ipynb")
+    # The last cell is far out of view.
+    problems = window.page.locator('[id="status.problems"]')
+    expect(problems).to_have_attribute("aria-label", re.compile("Warnings: 2"))
+    assert window.save(notebook).count(".cuda().requires_grad_()") == 2
+
+
+def test_a_wrong_setting_has_a_button_and_shows_in_the_status(
+    open_window: Opener, project: Path
+) -> None:
+    for name in ("env-one", "env-two"):
+        venv.create(project / name, symlinks=True)
+    settings = project / "torchleaf.toml"
+    settings.write_text('python = "env-one"')
+    window = open_window(project)
+    window.trust()
+    window.open("train.py")
+    expect(window.status).to_contain_text("env-one")
+    window.rewrite(settings, 'python = "env-two"', window.status.filter(has_text="env-two"))
+
+    window.go_to(6, 7)
+    window.run("torchleaf: Probe This Tensor")
+    window.press_in_message("torch is not installed", "Open Setting")
+    expect(window.page.locator(".settings-editor")).to_contain_text("@id:torchleaf.python")
+    window.page.keyboard.press("Escape")
+    window.run("View: Close All Editors")
+
+    window.open("train.py")
+    window.rewrite(settings, 'python = "./gone"', window.status.locator(".codicon-warning"))
+    window.press_in_message("does not exist", "Open File")
+    expect(window.code).to_contain_text("./gone")
 
 
 def test_closed_files_by_the_command_and_by_the_mode(open_window: Opener, project: Path) -> None:
@@ -370,4 +446,30 @@ def test_the_python_extension_chooses_the_interpreter(
         expect(window.status).to_contain_text("env-one")
         expect(window.warnings).to_have_count(1)
         window.select_interpreter(two)
+        expect(window.status).to_contain_text("env-two")
+
+
+def test_the_environments_extension_chooses_the_interpreter(
+    browser: Browser, project: Path, on_path: Path, tmp_path: Path
+) -> None:
+    """That extension is in no package registry, so one with its name and API stands in for it."""
+    for name in ("env-one", "env-two"):
+        venv.create(project / name, symlinks=True)
+    stand_in = tmp_path / "ms-python.vscode-python-envs-1.0.0"
+    stand_in.mkdir()
+    manifest = {"publisher": "ms-python", "name": "vscode-python-envs", "version": "1.0.0"}
+    command = {"command": "stand-in.switch", "title": "Switch the Environment"}
+    more = {"engines": {"vscode": "^1.91.0"}, "main": "main.js", "activationEvents": []}
+    (stand_in / "package.json").write_text(
+        json.dumps({**manifest, **more, "contributes": {"commands": [command]}})
+    )
+    (stand_in / "main.js").write_text(ENVIRONMENTS)
+    code_server = program("code-server", "code-server")
+    editor = CodeServer(code_server, tmp_path / "home", str(on_path), package(), [stand_in])
+    with editor.running(), browser.new_context() as context:
+        window = Window(context.new_page(), editor.address, project)
+        window.trust()
+        window.open("train.py")
+        expect(window.status).to_contain_text("env-one")
+        window.run("Switch the Environment")
         expect(window.status).to_contain_text("env-two")

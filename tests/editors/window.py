@@ -87,8 +87,9 @@ class Window:
         return hover
 
     def actions(self, line: int, column: int, title: str) -> Locator:
-        """Opens the lightbulb's menu, and gives the row with the title."""
-        row = self.page.locator(".action-widget .monaco-list-row").filter(has_text=title)
+        """Opens the lightbulb's menu, and gives the row that starts with the title."""
+        start = re.compile(rf"^\s*{re.escape(title)}")
+        row = self.page.locator(".action-widget .monaco-list-row").filter(has_text=start)
 
         def ask() -> None:
             self.go_to(line, column)
@@ -116,6 +117,20 @@ class Window:
         """Writes them again until they show, since the file may not be watched yet."""
         self._repeat(lambda: configure(folder, settings), effect.first)
 
+    def rewrite(self, path: Path, text: str, effect: Locator) -> None:
+        self._repeat(lambda: path.write_text(text), effect.first)
+
+    def press_in_message(self, text: str, button: str) -> None:
+        message = self.page.locator(".notification-list-item:visible").filter(has_text=text)
+        self._repeat(lambda: self.run("Notifications: Show Notifications"), message.first)
+        message.first.get_by_role("button", name=button).click()
+
+    def drag(self, x: float, y: float, down: float) -> None:
+        self.page.mouse.move(x, y)
+        self.page.mouse.down()
+        self.page.mouse.move(x, y + down, steps=5)
+        self.page.mouse.up()
+
     def save(self, path: Path) -> str:
         """The file's text, once saving has changed it."""
         before = path.read_text()
@@ -142,7 +157,7 @@ class Window:
 
         until(choose, f"{label!r} to be offered")
 
-    def _repeat(self, ask: Callable[[], None], answer: Locator) -> None:
+    def _repeat(self, ask: Callable[[], object], answer: Locator) -> None:
         """Asks until answered: a popup is not renewed when the server has more to say."""
 
         def is_answered() -> bool:

@@ -1,5 +1,7 @@
 """The project's settings, and the editor's on top."""
 
+import sys
+
 import pytest
 from lsprotocol import types
 
@@ -51,7 +53,7 @@ async def test_a_broken_file_gives_one_message_and_the_editor_still_counts(edito
         editor.changed_on_disk(tmp_path / "torchleaf.toml")
         [found] = await editor.shown(editor.open(tmp_path / name, BUG))
         assert found.severity == types.DiagnosticSeverity.Hint
-    assert "torchleaf.toml: unknown rule 'lost_leaf'; did you mean" in await complaint(editor)
+    assert "torchleaf: unknown rule 'lost_leaf'; did you mean" in await complaint(editor)
 
 
 async def fixes_on_save(editor, uri):
@@ -108,7 +110,8 @@ async def test_a_misspelt_rule_in_the_editor_leaves_its_other_settings(editor, t
 @pytest.mark.parametrize(
     ("settings", "expected"),
     [
-        ({"ignore": "lost-leaf"}, "editor settings: 'ignore' must be a list"),
+        ({"ignore": "lost-leaf"}, "'ignore' must be a list"),
+        ({"select": ["lost-lef"]}, "'lost-leaf'? Correct the setting `torchleaf.select`."),
         ({"inlayHints": "al"}, "did you mean 'all'?"),
         ({"diagnosticMode": "Workspace"}, "did you mean 'workspace'?"),
         ({"hover": "no"}, "'hover' must be true or false"),
@@ -125,14 +128,36 @@ async def test_broken_editor_settings_give_one_message(editor, tmp_path, setting
     await editor.shown(uri, "non-leaf-grad")
 
 
+@pytest.mark.parametrize("kind", ["plain"])
+async def test_the_python_in_use_follows_the_settings_file(editor, tmp_path):
+    uri = editor.open(tmp_path / "a.py", BUG)
+
+    async def in_use(python):
+        (tmp_path / "pyproject.toml").write_text(f"[tool.torchleaf]\npython = '{python}'")
+        params = types.ExecuteCommandParams("torchleaf.python", arguments=[{"uri": uri}])
+        return await editor.workspace_execute_command_async(params)
+
+    assert await in_use(sys.executable) == {"python": sys.executable, "problem": None}
+    answer = await in_use(missing := tmp_path / "no" / "python")
+    assert answer["python"] != str(missing)
+    assert answer["problem"].endswith(
+        f"not exist. Correct the file `{tmp_path / 'pyproject.toml'}`."
+    )
+    await complaint(editor)
+    await in_use(sys.executable)
+
+
 async def test_initialization_options_lie_under_later_settings(tmp_path):
     editor = await Editor().start(
-        {"textDocument": {"diagnostic": {}}, "workspace": {"configuration": True}},
+        {
+            "textDocument": {"diagnostic": {}},
+            "workspace": {"configuration": True, "diagnostics": {"refreshSupport": True}},
+        },
         initialization_options={"hover": False, "severity": {"non-leaf-grad": "hint"}},
         client_info=types.ClientInfo("Neovim"),
     )
     try:
-        assert not editor.pulls, "this Neovim cannot be told to pull again"
+        assert not editor.pulls, "Neovim would not pull for a hidden buffer"
         uri = editor.open(tmp_path / "a.py", BUG)
         [found] = await editor.shown(uri)
         assert found.severity == types.DiagnosticSeverity.Hint

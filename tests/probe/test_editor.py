@@ -90,6 +90,20 @@ async def test_an_unsaved_import_is_part_of_the_slice(editor, tmp_path):
     assert (await execute(editor, PROBE, uri, "w ="))["tensor"]["shape"] == [5]
 
 
+async def test_an_input_in_the_settings_need_not_apply(tmp_path):
+    editor = await started(probe={"inputs": ["batch=2,3"]})
+    try:
+        uri = editor.open(tmp_path / "a.py", BUG)
+        assert "torch.randn" in (await execute(editor, PROBE, uri, "w =", showSlice=True))["slice"]
+        with pytest.raises(JsonRpcException, match="`batch` names nothing"):
+            await execute(editor, PROBE, uri, "w =", showSlice=True, inputs=["batch=2,3"])
+        editor.configure(probe={"inputs": ["batch"]})
+        with pytest.raises(JsonRpcException, match=r"the setting `torchleaf\.probe\.inputs`"):
+            await execute(editor, PROBE, uri, "w =", showSlice=True)
+    finally:
+        await editor.quit()
+
+
 async def test_wrong_requests(editor, tmp_path):
     uri = editor.open(tmp_path / "a.py", BUG)
     for asked, message in [

@@ -1,5 +1,7 @@
 """What the graph holds: its nodes, where gradients land, and what is folded."""
 
+import re
+
 import pytest
 
 from tests import oracle
@@ -7,6 +9,7 @@ from tests.support import PROGRAMS, program, report
 from torchleaf.runtime.probe.slicing.target import target_at
 from torchleaf.views.graph.building import graph_of
 from torchleaf.views.graph.folding import MOST_NODES
+from torchleaf.views.graph.svg import as_svg
 from torchleaf.views.tensors import bindings
 
 GAN = """
@@ -28,15 +31,46 @@ GAN = """
         loss_g = -D(fake).mean()
         loss_g.backward()
 """
+TRANSFORMER = """
+    class Block(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.norm, self.qkv, self.mlp = nn.LayerNorm(8), nn.Linear(8, 24), nn.Linear(8, 8)
+
+        def forward(self, x):
+            q, k, v = self.qkv(self.norm(x)).split(8, dim=-1)
+            weights = F.softmax(q @ k.transpose(-2, -1), dim=-1)
+            mixed = x + weights @ v
+            return mixed + self.mlp(mixed)
+
+    class Model(nn.Module):
+        def __init__(self, depth):
+            super().__init__()
+            self.embed, self.head = nn.Embedding(9, 8), nn.Linear(8, 9)
+            self.blocks = nn.ModuleList([Block() for _ in range(depth)])
+            for p in self.parameters():
+                nn.init.normal_(p)
+
+        def forward(self, tokens, targets):
+            x = self.embed(tokens)
+            for block in self.blocks:
+                x = block(x)
+            return F.cross_entropy(self.head(x), targets.view(-1))
+
+    def train(args, tokens, targets):
+        model = Model(12) if args.fresh else Model(args.depth)
+        loss = model(tokens, targets)
+        loss.backward()
+"""
 
 
 class Drawn:
     """The graph through the tensor at the first occurrence of `at`."""
 
-    def __init__(self, body, at):
+    def __init__(self, body, at, opened=()):
         text = program(body)
         examined = report(text)
-        self.graph = graph_of(examined, target_at(examined, text.index(at)).sighting)
+        self.graph = graph_of(examined, target_at(examined, text.index(at)).sighting, opened)
         self.titles = [node.title for node in self.graph.nodes]
         self.edges = {
             (self.titles[edge.source], self.titles[edge.target]): edge.flow
@@ -113,6 +147,38 @@ def test_a_module_is_opened_for_a_tensor_or_a_cut_inside_it():
     assert Drawn(GAN, "hidden =").titles.count("hidden") == 3
     cut = Drawn(GAN.replace("self.first(x)", "self.first(x).detach()"), "loss_g =")
     assert {node.role for node in cut.graph.nodes if node.title == "hidden"} == {"cut"}
+
+
+def test_folds_open_one_module_at_a_time():
+    opened = []
+    for code, modules in [("model(", {"Model"}), ("block(", {"Model", "Block"})]:
+        nodes = Drawn(TRANSFORMER, "loss =", opened).graph.nodes
+        opened += next(node.opens for node in nodes if node.code.startswith(code))
+        drawn = Drawn(TRANSFORMER, "loss =", opened)
+        assert {node.module for node in drawn.graph.nodes} == {None, *modules}
+        assert "p" not in drawn.titles
+    assert {"weights", "mixed"} <= set(drawn.titles)
+    assert Drawn("\n    pass" + TRANSFORMER, "loss =", opened).titles == drawn.titles
+
+
+def test_a_model_fits_a_side_panel_and_marks_the_way_to_its_cut():
+    drawn = Drawn(TRANSFORMER.replace("self.mlp(mixed)", "self.mlp(mixed).detach()"), "loss =")
+    assert int(re.search(r'width="(\d+)"', as_svg(drawn.graph, 450))[1]) <= 450
+    on_way = {drawn.graph.nodes[end].role for edge in drawn.graph.way for end in edge[:2]}
+    assert on_way == {"backward", "result", "cut"}
+    assert drawn["self.mlp's parameters"].role == "starved"
+
+
+def test_a_folded_chain_and_what_was_left_out_can_be_opened():
+    chain = "".join(f"x{n + 1} = x{n}.sin()\n" for n in range(30))
+    leaves = "".join(f"w{n} = torch.ones(3, requires_grad=True)\n" for n in range(40))
+    total = " + ".join(f"w{n}" for n in range(40))
+    for body in (
+        f"x0 = torch.ones(3, requires_grad=True)\n{chain}loss = x30.sum()\nloss.backward()",
+        f"{leaves}loss = ({total}).sum()\nloss.backward()",
+    ):
+        keys = [key for node in Drawn(body, "loss =").graph.nodes for key in node.opens]
+        assert not any(node.opens for node in Drawn(body, "loss =", keys).graph.nodes)
 
 
 def test_no_grad_around_a_module_is_one_cut():

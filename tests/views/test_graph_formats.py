@@ -85,7 +85,7 @@ def boxes_and_links(draw):
 @given(boxes_and_links())
 def test_boxes_fit_and_never_overlap_and_links_lead_down(case):
     sizes, links = case
-    boxes, routes, width, height = lay_out(sizes, links)
+    boxes, routes, width, height = lay_out(sizes, links, 400)
     for box in boxes:
         assert -0.01 < box.left < width - box.width + 0.01 and 0 <= box.top <= height - box.height
     for a, b in combinations(boxes, 2):

@@ -45,7 +45,7 @@ LEAF = "w = torch.ones(3, requires_grad=True)\n"
         (LEAF + "w.sum().backward()\nw.$grad", "`w` is a leaf tensor; `w.grad` holds its gradient"),
         (LEAF + "h = w * 2\nh.$grad", "`h` is not a leaf tensor; `h.grad` will be None"),
         (LEAF + "w $* 2", "This is not a leaf tensor; its `.grad` will be None"),
-        (LEAF + "w.$sum()", "This is not a leaf tensor; its `.grad` will be None"),
+        (LEAF + "w.$sum()", "The result of `sum(...)` is not a leaf tensor; its `.grad` will be None"),
         (
             LEAF + "$h = w * 2\nh.retain_grad()",
             "`h` is not a leaf tensor, but it keeps its gradient in `h.grad`",
@@ -150,6 +150,19 @@ def test_hints_mark_only_where_a_leaf_is_made_or_lost():
         ),
         ("w = w.view(1, 3)", "not a leaf; grad will be None"),
     ]
+
+
+def test_a_hint_goes_with_its_ignored_finding():
+    body = "w = torch.ones(3, requires_grad=True).cuda(){}\nw.sum().backward()\nw.grad.sum()"
+    assert len(hints(body.format("  # torchleaf: ignore[graph-cut]"))) == 1
+    assert hints(body.format("  # torchleaf: ignore[non-leaf-grad]")) == []
+
+
+def test_an_inner_call_is_named():
+    verdict = hover("w = torch.$randn(3, requires_grad=True).to(device)").verdict
+    assert verdict.startswith("The result of the inner call `randn(...)` is a leaf tensor")
+    verdict = hover("w = torch.randn(3, requires_grad=True).$cuda()  # why").verdict
+    assert verdict.startswith("The result of `cuda(...)` is not a leaf tensor")
 
 
 def test_a_setting_shows_every_known_tensor():

@@ -1,12 +1,12 @@
 /** Puts the extension together, and lists its commands. */
 
 import * as vscode from "vscode";
-import { fixAll } from "./fixAll";
+import { answerForOtherCells, fixAll } from "./fixAll";
 import { Interpreter } from "./interpreter";
-import { reason } from "./launch";
+import { complain, reason } from "./messages";
 import { Panel } from "./panel";
-import { ask, PROBE, plain, questionAt, VERIFY_FIX } from "./probe";
-import { Server } from "./server";
+import { ask, PROBE, questionAt, VERIFY_FIX } from "./probe";
+import { DOCUMENTS, Server } from "./server";
 import { Slices } from "./slices";
 import { showStatus } from "./status";
 import { CHECK_WORKSPACE, checkWorkspace } from "./workspace";
@@ -39,6 +39,7 @@ export function activate(context: vscode.ExtensionContext): void {
     graph,
     params,
     showStatus(server, interpreter),
+    answerForOtherCells(server),
     interpreter.onDidChange(() => server.reconfigure()),
     vscode.workspace.onDidChangeConfiguration((change) => {
       if (change.affectsConfiguration("torchleaf.serverPath")) {
@@ -77,7 +78,7 @@ function editorCommand(
   return vscode.commands.registerCommand(name, () =>
     reporting(async () => {
       const editor = vscode.window.activeTextEditor;
-      if (editor?.document.languageId !== "python") {
+      if (!editor || !vscode.languages.match(DOCUMENTS, editor.document)) {
         throw new Error("put the cursor in a Python file or cell first.");
       }
       await run(editor);
@@ -89,6 +90,6 @@ async function reporting(work: () => Promise<void>): Promise<void> {
   try {
     await work();
   } catch (error) {
-    void vscode.window.showErrorMessage(`torchleaf: ${plain(reason(error))}`);
+    void complain(`torchleaf: ${reason(error)}`);
   }
 }

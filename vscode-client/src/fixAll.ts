@@ -1,35 +1,67 @@
-/** The command that applies every safe fix to the file or notebook being edited. */
+/** Applies every safe fix to a file or a notebook: by a command, and on saving a notebook. */
 
 import * as vscode from "vscode";
 import { CodeActionRequest, type LanguageClient } from "vscode-languageclient/node";
+import type { Server } from "./server";
 
 const FILE = "source.fixAll.torchleaf";
 const NOTEBOOK = `notebook.${FILE}`;
 
 export async function fixAll(client: LanguageClient, document: vscode.TextDocument): Promise<void> {
-  const cells = vscode.workspace.notebookDocuments
-    .map((notebook) => notebook.getCells().map((cell) => cell.document))
-    .find((documents) => documents.includes(document));
+  const cells = cellsBeside(document);
   const versions = () => (cells ?? [document]).map((one) => one.version).join();
   const before = versions();
+  const action = await ask(client, document, cells ? NOTEBOOK : FILE);
+  if (versions() !== before) {
+    throw new Error("the text changed while the fixes were being checked, so none was applied.");
+  }
+  if (action?.disabled) {
+    throw new Error(action.disabled.reason);
+  }
+  if (action?.edit) {
+    await vscode.workspace.applyEdit(action.edit);
+  } else {
+    void vscode.window.showInformationMessage("torchleaf has no safe fix to apply here.");
+  }
+}
+
+/** On saving a notebook, VS Code asks only its first cell, which need not be Python. */
+export function answerForOtherCells(server: Server): vscode.Disposable {
+  const kind = vscode.CodeActionKind.Empty.append(NOTEBOOK);
+  const provider: vscode.CodeActionProvider = {
+    async provideCodeActions(document, _, { only }) {
+      const python = cellsBeside(document)?.find((cell) => cell.languageId === "python");
+      const isWanted = only?.value && only.contains(kind) && document.languageId !== "python";
+      if (!isWanted || !python || server.phase === "stopped") {
+        return [];
+      }
+      const action = await ask(await server.running(), python, NOTEBOOK);
+      return action ? [action] : [];
+    },
+  };
+  return vscode.languages.registerCodeActionsProvider({ notebookType: "*" }, provider, {
+    providedCodeActionKinds: [kind],
+  });
+}
+
+/** All the cells of the notebook that a document is a cell of. */
+function cellsBeside(document: vscode.TextDocument): vscode.TextDocument[] | undefined {
+  return vscode.workspace.notebookDocuments
+    .map((notebook) => notebook.getCells().map((cell) => cell.document))
+    .find((documents) => documents.includes(document));
+}
+
+async function ask(
+  client: LanguageClient,
+  document: vscode.TextDocument,
+  kind: string,
+): Promise<vscode.CodeAction | undefined> {
   const start = { line: 0, character: 0 };
   const actions = await client.sendRequest(CodeActionRequest.type, {
     textDocument: client.code2ProtocolConverter.asTextDocumentIdentifier(document),
     range: { start, end: start },
-    context: { diagnostics: [], only: [cells ? NOTEBOOK : FILE] },
+    context: { diagnostics: [], only: [kind] },
   });
-  const action = actions?.[0];
-  const found = action && "edit" in action ? action.edit : undefined;
-  const edit = await client.protocol2CodeConverter.asWorkspaceEdit(found);
-  if (versions() !== before) {
-    throw new Error("the text changed while the fixes were being checked, so none was applied.");
-  }
-  if (action && "disabled" in action && action.disabled) {
-    throw new Error(action.disabled.reason);
-  }
-  if (edit) {
-    await vscode.workspace.applyEdit(edit);
-  } else {
-    void vscode.window.showInformationMessage("torchleaf has no safe fix to apply here.");
-  }
+  const [action] = await client.protocol2CodeConverter.asCodeActionResult(actions ?? []);
+  return action instanceof vscode.CodeAction ? action : undefined;
 }

@@ -4,6 +4,7 @@ import { execFile } from "node:child_process";
 import * as path from "node:path";
 import * as vscode from "vscode";
 import type { Executable } from "vscode-languageclient/node";
+import { reason } from "./messages";
 import { expand, locate, mayStart } from "./programs";
 
 // No PYTHONPATH, working folder, site-packages or .pth file: only the bundle is imported.
@@ -12,15 +13,8 @@ const PATIENCE_MS = 30_000;
 const MINOR_VERSIONS = [15, 14, 13, 12, 11, 10];
 const PYTHON_NAMES = ["python3", "python", "py", ...MINOR_VERSIONS.map((n) => `python3.${n}`)];
 
-/** Its message tells the user what to do, and `setting` where. */
-export class CannotStart extends Error {
-  constructor(
-    message: string,
-    readonly setting: string,
-  ) {
-    super(message);
-  }
-}
+/** Its message tells the user what to do, and in which setting. */
+export class CannotStart extends Error {}
 
 export async function findServer(
   home: string,
@@ -49,22 +43,7 @@ export async function findServer(
   throw new CannotStart(
     "torchleaf found no Python that can run it. Install Python 3.10 or later, " +
       "or put the path of one in the setting torchleaf.python.",
-    "torchleaf.python",
   );
-}
-
-/** The Python that a bundled server chooses for a file when it is told of none. */
-export async function pythonFor(server: Executable, file: string): Promise<string | undefined> {
-  const launcher = server.args?.slice(0, -1) ?? [];
-  if (!launcher.length) {
-    return undefined;
-  }
-  const answer = await output(server.command, [...launcher, "python", file], server.options?.cwd);
-  return JSON.parse(answer) ?? undefined;
-}
-
-export function reason(error: unknown): string {
-  return error instanceof Error ? error.message : String(error);
 }
 
 async function installedServer(program: string, cwd: string): Promise<Executable> {
@@ -77,7 +56,6 @@ async function installedServer(program: string, cwd: string): Promise<Executable
     throw new CannotStart(
       `torchleaf cannot start ${program}: ${reason(error)}. ` +
         "Correct the setting torchleaf.serverPath, or clear it to use the bundled server.",
-      "torchleaf.serverPath",
     );
   }
   return { command, args: ["server"], options: { cwd } };

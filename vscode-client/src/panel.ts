@@ -3,7 +3,7 @@
 import * as vscode from "vscode";
 import { ExecuteCommandRequest, type Location } from "vscode-languageclient/node";
 import { Anchor } from "./anchor";
-import { reason } from "./launch";
+import { reason } from "./messages";
 import { page } from "./page";
 import type { Server } from "./server";
 
@@ -13,6 +13,7 @@ const PAUSE_MS = 250;
 interface Answer {
   name?: string;
   svg?: string;
+  nodes?: { opens: string[] }[];
   lines?: unknown;
   locations: Location[];
 }
@@ -21,6 +22,12 @@ interface Answer {
 interface Message {
   ready?: boolean;
   node?: number;
+  /** The node whose fold is to be opened. */
+  open?: number;
+  /** Asks to close the fold that was opened last. */
+  close?: boolean;
+  /** The room for the picture, in pixels. */
+  width?: number;
 }
 
 export class Panel implements vscode.Disposable {
@@ -31,6 +38,11 @@ export class Panel implements vscode.Disposable {
   /** Why the picture is out of date, if it is. */
   private problem = "";
   private asked = 0;
+  /** Counts the tensors that have been asked about. */
+  private question = 0;
+  /** The keys of each fold that the user has opened, in order. */
+  private opened: string[][] = [];
+  private width: number | undefined;
   private timer: NodeJS.Timeout | undefined;
   private readonly subscriptions: vscode.Disposable[];
 
@@ -61,8 +73,10 @@ export class Panel implements vscode.Disposable {
   /** Where there is nothing to show this throws, and an open panel keeps what it has. */
   async show(editor: vscode.TextEditor): Promise<void> {
     const anchor = new Anchor(editor.document, editor.selection.active);
-    const answer = await this.ask(anchor);
+    const answer = await this.ask(anchor, []);
     this.asked++;
+    this.question++;
+    this.opened = [];
     this.anchor = anchor;
     this.column = editor.viewColumn ?? vscode.window.activeNotebookEditor?.viewColumn;
     this.panel ??= this.open();
@@ -83,14 +97,7 @@ export class Panel implements vscode.Disposable {
       { viewColumn: vscode.ViewColumn.Beside, preserveFocus: true },
       { enableScripts: true, enableForms: false, localResourceRoots: [media] },
     );
-    panel.webview.onDidReceiveMessage(({ ready, node }: Message) => {
-      // A hidden panel loses its page, and loads it again when it is shown.
-      if (ready) {
-        this.draw(this.answer, this.problem);
-      } else if (node !== undefined) {
-        void this.jumpTo(node);
-      }
-    });
+    panel.webview.onDidReceiveMessage((message) => this.hear(message));
     panel.onDidDispose(() => {
       clearTimeout(this.timer);
       this.panel = this.anchor = this.answer = undefined;
@@ -99,13 +106,31 @@ export class Panel implements vscode.Disposable {
     return panel;
   }
 
-  private async ask({ document, position }: Anchor): Promise<Answer> {
+  private hear({ ready, node, open, close, width }: Message): void {
+    // A hidden panel loses its page, and loads it again when it is shown.
+    if (ready) {
+      this.draw(this.answer, this.problem);
+    } else if (node !== undefined) {
+      void this.jumpTo(node);
+    } else if (open !== undefined) {
+      this.opened.push(this.answer?.nodes?.[open]?.opens ?? []);
+    } else if (close) {
+      this.opened.pop();
+    }
+    const isResized = width !== undefined && width > 0 && width !== this.width;
+    this.width = isResized ? width : this.width;
+    if (isResized || close || open !== undefined) {
+      this.refreshSoon();
+    }
+  }
+
+  private async ask({ document, position }: Anchor, open: string[]): Promise<Answer> {
     const client = await this.server.running();
     const convert = client.code2ProtocolConverter;
     const question = { uri: convert.asUri(document.uri), position: convert.asPosition(position) };
     return client.sendRequest(ExecuteCommandRequest.type, {
       command: `torchleaf.${this.kind}`,
-      arguments: [question],
+      arguments: [{ ...question, open, width: this.width }],
     });
   }
 
@@ -122,7 +147,7 @@ export class Panel implements vscode.Disposable {
     let answer = this.answer;
     let problem = "";
     try {
-      answer = anchor && (await this.ask(anchor));
+      answer = anchor && (await this.ask(anchor, this.opened.flat()));
     } catch (error) {
       problem = `This is an earlier ${this.kind === "graph" ? "picture" : "table"}: ${reason(error)}`;
     }
@@ -136,8 +161,15 @@ export class Panel implements vscode.Disposable {
       this.answer = answer;
       this.problem = problem;
       this.panel.title = this.kind === "graph" ? `Graph: ${answer.name}` : "Parameters";
-      const { name, svg, lines } = answer;
-      void this.panel.webview.postMessage({ name, svg, lines, problem });
+      const { svg, lines } = answer;
+      void this.panel.webview.postMessage({
+        svg,
+        lines,
+        problem,
+        question: this.question,
+        folds: answer.nodes?.map((node) => node.opens.length > 0),
+        isOpened: this.opened.length > 0,
+      });
     }
   }
 

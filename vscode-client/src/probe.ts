@@ -2,6 +2,7 @@
 
 import * as vscode from "vscode";
 import { ExecuteCommandRequest, type LanguageClient } from "vscode-languageclient/node";
+import { plain } from "./messages";
 import type { Slices } from "./slices";
 
 export const PROBE = "torchleaf.probe";
@@ -59,17 +60,14 @@ export async function ask(
   }
 }
 
-/** A notification takes no Markdown but links, which the program's own text must not make. */
-export function plain(text: string): string {
-  return text.replaceAll("`", "").replaceAll("](", "] (");
-}
-
 async function tell(answer: Answer, slices: Slices): Promise<void> {
   const count = answer.substitutions.length;
   const sentences = [
     ...(answer.fix ? [`Fix: ${answer.fix}`, answer.summary] : [`Probe ${answer.summary}`]),
     ...answer.notes,
-    ...(count ? [`The slice has ${count} substitution${count > 1 ? "s" : ""}`] : []),
+    ...(count
+      ? [`The probe replaced or left out ${count} part${count > 1 ? "s" : ""} of your code`]
+      : []),
     ...(answer.contradiction ? [answer.contradiction] : []),
   ].map((sentence) => plain(sentence.replace(/\.?$/, ".")));
   const isClear = answer.status === "observed" && !answer.contradiction;

@@ -3,16 +3,17 @@
 import * as vscode from "vscode";
 import {
   DidChangeConfigurationNotification,
-  type Executable,
   LanguageClient,
   type LanguageClientOptions,
   type Middleware,
   RevealOutputChannelOn,
+  ShowMessageNotification,
   State,
   type StaticFeature,
 } from "vscode-languageclient/node";
 import type { Interpreter } from "./interpreter";
-import { CannotStart, findServer, pythonFor, reason } from "./launch";
+import { CannotStart, findServer } from "./launch";
+import { complain, reason } from "./messages";
 import { CHECK_WORKSPACE } from "./workspace";
 
 export type Phase = "starting" | "running" | "stopped";
@@ -22,7 +23,7 @@ const PHASES: Partial<Record<State, Phase>> = {
   [State.Running]: "running",
 };
 // Other schemes hold old versions and previews, whose findings would only repeat the file's.
-const DOCUMENTS = ["file", "untitled", "vscode-notebook-cell"].map((scheme) => ({
+export const DOCUMENTS = ["file", "untitled", "vscode-notebook-cell"].map((scheme) => ({
   scheme,
   language: "python",
 }));
@@ -44,7 +45,6 @@ const ADJUSTMENTS: StaticFeature = {
 export class Server {
   phase: Phase = "starting";
   private client: LanguageClient | undefined;
-  private program: Executable | undefined;
   private queue = Promise.resolve();
   private readonly changed = new vscode.EventEmitter<void>();
   readonly onDidChangePhase = this.changed.event;
@@ -84,19 +84,9 @@ export class Server {
   async running(): Promise<LanguageClient> {
     await this.queue;
     if (!this.client || this.phase === "stopped") {
-      throw new Error('the server is not running. Run "torchleaf: Show Log" to see why.');
+      throw new Error("the server is not running, so this command cannot be answered.");
     }
     return this.client;
-  }
-
-  /** Undefined where that cannot be told, as with a server that is not the bundled one. */
-  async ownChoice(file: string): Promise<string | undefined> {
-    try {
-      return this.program && (await pythonFor(this.program, file));
-    } catch (error) {
-      this.log.warn(`The project's Python was not found: ${reason(error)}`);
-      return undefined;
-    }
   }
 
   /** Changes come in bursts, and two starts at once would leave a server behind. */
@@ -113,7 +103,7 @@ export class Server {
       const client = new LanguageClient("torchleaf", "torchleaf", program, this.options());
       client.registerFeature(ADJUSTMENTS);
       this.client = client;
-      this.program = program;
+      client.onNotification(ShowMessageNotification.type, ({ message }) => void complain(message));
       client.onDidChangeState(({ newState }) => {
         if (client === this.client) {
           this.enter(PHASES[newState] ?? "stopped");
@@ -125,7 +115,7 @@ export class Server {
       this.log.error(reason(error));
       // The language client shows its own failures.
       if (error instanceof CannotStart) {
-        void this.explain(error);
+        void complain(error.message);
       }
     }
   }
@@ -162,18 +152,5 @@ export class Server {
   private enter(phase: Phase): void {
     this.phase = phase;
     this.changed.fire();
-  }
-
-  private async explain(problem: CannotStart): Promise<void> {
-    const answer = await vscode.window.showErrorMessage(
-      problem.message,
-      "Open Setting",
-      "Show Log",
-    );
-    if (answer === "Open Setting") {
-      await vscode.commands.executeCommand("workbench.action.openSettings", problem.setting);
-    } else if (answer === "Show Log") {
-      this.log.show();
-    }
   }
 }

@@ -2,8 +2,10 @@
 
 import * as path from "node:path";
 import * as vscode from "vscode";
+import { ExecuteCommandRequest } from "vscode-languageclient/node";
 import type { Interpreter } from "./interpreter";
-import type { Phase, Server } from "./server";
+import { plain } from "./messages";
+import { DOCUMENTS, type Phase, type Server } from "./server";
 
 const ICONS: Record<Phase, string> = {
   starting: "$(loading~spin)",
@@ -16,66 +18,86 @@ const LINKS = {
   "Show Log": "torchleaf.showLog",
 };
 
+/** The server's answer to `torchleaf.python`. */
+interface InUse {
+  python: string | null;
+  /** Why the Python that a setting names is not the one in use. */
+  problem: string | null;
+}
+
 export function showStatus(server: Server, interpreter: Interpreter): vscode.Disposable {
   const item = vscode.window.createStatusBarItem("status", vscode.StatusBarAlignment.Right, 99);
   item.name = "torchleaf";
   item.command = "torchleaf.showLog";
+  const settingsFiles = vscode.workspace.createFileSystemWatcher("**/{pyproject,torchleaf}.toml");
+  let inUse: InUse | undefined;
+  let turn = 0;
 
-  let found: { folder: string; python?: string } | undefined;
-
-  /** Asks once for each folder that is visited, since a project's settings may name another. */
-  function findPython(): void {
-    const file = activeFile();
-    if (server.phase !== "running" || interpreter.choice || !vscode.workspace.isTrusted) {
-      found = undefined;
-    } else if (file && path.dirname(file) !== found?.folder) {
-      const asked: typeof found = { folder: path.dirname(file) };
-      found = asked;
-      void server.ownChoice(file).then((python) => {
-        asked.python = python;
-        update();
-      });
+  async function update(): Promise<void> {
+    const own = ++turn;
+    const document = vscode.window.activeTextEditor?.document;
+    if (!document || !vscode.languages.match(DOCUMENTS, document)) {
+      return item.hide();
+    }
+    draw();
+    item.show();
+    const answer = server.phase === "running" ? await ask(server, document) : undefined;
+    if (own === turn) {
+      inUse = answer;
+      draw();
     }
   }
 
-  function update(): void {
-    findPython();
-    const [short, long] = describeProbes(interpreter, found?.python);
+  function draw(): void {
     const { phase } = server;
-    item.text = `${ICONS[phase]} torchleaf: ${phase === "running" ? short : phase}`;
-    item.backgroundColor =
-      phase === "stopped" ? new vscode.ThemeColor("statusBarItem.errorBackground") : undefined;
-    item.tooltip = tooltip(`The server is ${phase}. ${long}`);
-    if (vscode.window.activeTextEditor?.document.languageId === "python") {
-      item.show();
-    } else {
-      item.hide();
-    }
+    const [short, long] = describeProbes(interpreter, inUse);
+    const problem = phase === "running" && inUse?.problem;
+    const colour = phase === "stopped" ? "error" : problem && "warning";
+    const icon = problem ? "$(warning)" : ICONS[phase];
+    item.text = `${icon} torchleaf: ${phase === "running" ? short : phase}`;
+    item.backgroundColor = colour
+      ? new vscode.ThemeColor(`statusBarItem.${colour}Background`)
+      : undefined;
+    item.tooltip = tooltip(`${problem ? plain(problem) : `The server is ${phase}.`} ${long}`);
   }
 
-  update();
+  // After the listeners that tell the server of the same change.
+  const soon = () => setTimeout(update);
+  soon();
   return vscode.Disposable.from(
     item,
-    server.onDidChangePhase(update),
-    interpreter.onDidChange(update),
-    vscode.workspace.onDidChangeConfiguration(update),
-    vscode.window.onDidChangeActiveTextEditor(update),
+    settingsFiles,
+    settingsFiles.onDidChange(soon),
+    settingsFiles.onDidCreate(soon),
+    settingsFiles.onDidDelete(soon),
+    server.onDidChangePhase(soon),
+    interpreter.onDidChange(soon),
+    vscode.workspace.onDidChangeConfiguration(soon),
+    vscode.window.onDidChangeActiveTextEditor(soon),
+    // An environment may have been made or removed in another window.
+    vscode.window.onDidChangeWindowState(soon),
     // A change of language closes the document and opens it again.
-    vscode.workspace.onDidOpenTextDocument(update),
+    vscode.workspace.onDidOpenTextDocument((document) => {
+      if (document === vscode.window.activeTextEditor?.document) {
+        soon();
+      }
+    }),
   );
 }
 
-/** A cell has its notebook's path. An untitled buffer counts as a file of the first folder. */
-function activeFile(): string | undefined {
-  const document = vscode.window.activeTextEditor?.document;
-  if (document?.languageId !== "python") {
-    return undefined;
+async function ask(server: Server, document: vscode.TextDocument): Promise<InUse | undefined> {
+  try {
+    const client = await server.running();
+    return await client.sendRequest(ExecuteCommandRequest.type, {
+      command: "torchleaf.python",
+      arguments: [{ uri: client.code2ProtocolConverter.asUri(document.uri) }],
+    });
+  } catch {
+    return undefined; // The server has stopped meanwhile, and its phase says so.
   }
-  const root = vscode.workspace.workspaceFolders?.[0]?.uri.fsPath ?? "";
-  return path.resolve(root, document.uri.fsPath);
 }
 
-function describeProbes({ choice }: Interpreter, found?: string): [short: string, long: string] {
+function describeProbes({ choice }: Interpreter, inUse?: InUse): [short: string, long: string] {
   if (!vscode.workspace.isTrusted) {
     return ["no probes", "No probe runs until you trust this workspace."];
   }
@@ -83,13 +105,14 @@ function describeProbes({ choice }: Interpreter, found?: string): [short: string
   if (launcher) {
     return ["launcher", `Probes run through the launcher "${launcher}".`];
   }
-  if (!choice) {
-    const order = "the one that its settings name, the active environment, its .venv, or PATH";
-    return found
-      ? [nameOf(found), `Probes run in ${found}. That is the project's Python: ${order}.`]
-      : ["project's Python", `Probes run in the project's Python: ${order}.`];
+  if (!inUse?.python) {
+    return inUse ? ["no Python", "The project's environment has no Python."] : ["…", ""];
   }
-  return [nameOf(choice.python), `Probes run in ${choice.python}, from ${choice.origin}.`];
+  const origin =
+    choice && !inUse.problem
+      ? `It comes from ${choice.origin}.`
+      : "It comes from the project's settings, the active environment, .venv or PATH.";
+  return [nameOf(inUse.python), `Probes run in ${inUse.python}. ${origin}`];
 }
 
 /** `.venv` for `/project/.venv/bin/python`, but the whole of `/usr/bin/python3`. */

@@ -28,9 +28,13 @@ def in_settings_file(fault: Fault, path: str, encoding: str) -> types.Diagnostic
 
 def atop_document(preferences: Preferences, snapshot: Snapshot) -> list[types.Diagnostic]:
     """The editor's settings have no file, so their faults stand on each document's first line."""
-    faults = preferences.faults_at(os.path.dirname(snapshot.source.path))
+    faults = preferences.faults_at(folder := os.path.dirname(snapshot.source.path))
     top = types.Range(types.Position(0, 0), types.Position(0, 0))
-    return [_diagnostic(top, fault.text) for fault in faults if fault.path is None]
+    return [
+        _diagnostic(top, preferences.describe(fault, folder))
+        for fault in faults
+        if fault.path is None
+    ]
 
 
 def _diagnostic(place: types.Range, text: str) -> types.Diagnostic:

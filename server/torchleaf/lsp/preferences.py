@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import cache
 
 from torchleaf.project.environments.choice import BadPython, find_environment
-from torchleaf.project.settings import Fault, Settings, SettingsLoader
+from torchleaf.project.settings import FILE_NAMES, Fault, Settings, SettingsLoader
 from torchleaf.rules.base.catalogue import all_rules
 
 EDITOR = "editor settings"
@@ -28,20 +28,39 @@ class Preferences:
         self.override({}, os.sep)
 
     def override(
-        self, overrides: Mapping[str, object], root: str, more: Iterable[str] = ()
+        self, overrides: Mapping[str, object], root: str, more: Iterable[tuple[str, str]] = ()
     ) -> None:
-        """`more` says what is wrong with the editor's other settings."""
+        """`more` has each other setting of the editor that is wrong, and what is wrong with it."""
         self._loader = SettingsLoader(all_rules(), overrides, EDITOR, root, lenient=True)
-        self._more = [Fault(f"{EDITOR}: {text}") for text in more]
+        self._overrides = overrides
+        self._more = [Fault(text, word=key) for key, text in more]
 
     def for_folder(self, folder: str) -> Settings:
         for fault in self.faults_at(folder):
             if fault not in self.faults:
                 self.faults[fault] = None
-                self._complain(fault.text)
+                self._complain(self.describe(fault, folder))
                 self._on_change(fault)
         settings = self._loader.for_folder(folder)
         return settings._replace(python=None) if self._python_faults(settings.python) else settings
+
+    def describe(self, fault: Fault, folder: str) -> str:
+        """The cause comes first, since editors cut a message short. Then where to correct it."""
+        cause = fault.text.removeprefix(f"{fault.path or EDITOR}: ")
+        cause += "" if cause.endswith("?") else "."
+        path = fault.path
+        if fault.word == "python" and "python" not in self._overrides:
+            home = self._loader.for_folder(folder).folder or folder
+            paths = (os.path.join(home, name) for name in FILE_NAMES)
+            path = path or next(filter(os.path.isfile, paths), None)
+        if path:
+            return f"{cause} Correct the file `{path}`."
+        holders = (key for key, value in self._overrides.items() if repr(fault.word) in repr(value))
+        return f"{cause} Correct the setting `torchleaf.{next(holders, fault.word)}`."
+
+    def python_problem(self, folder: str) -> str | None:
+        faults = self._python_faults(self._loader.for_folder(folder).python)
+        return self.describe(faults[0], folder) if faults else None
 
     def faults_at(self, folder: str) -> list[Fault]:
         settings = self._loader.for_folder(folder)
@@ -65,5 +84,5 @@ def _python_faults(python: str | None) -> list[Fault]:
         if python:
             find_environment(python)
     except BadPython as error:
-        return [Fault(str(error))]
+        return [Fault(str(error), word="python")]
     return []

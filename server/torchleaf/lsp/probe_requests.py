@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any, NamedTuple
 
 from lsprotocol import types
@@ -11,6 +12,8 @@ from torchleaf.runtime.probe.result import BACKENDS
 from torchleaf.runtime.probe.slicing.substitutes import Input, parse_input
 from torchleaf.runtime.probe.verdict import LARGEST_LIMIT, Options
 from torchleaf.runtime.runner import parse_launcher
+
+_SETTINGS = {"python": "python", "input": "probe.inputs", "launcher": "probe.launcher"}
 
 
 class Request(NamedTuple):
@@ -48,10 +51,28 @@ def read_request(arguments: Any, settings: object) -> Request:
         types.Position(line, column),
         _typed(values, "showSlice", bool, False),
         _typed(values, "fix", str, None),
-        dict(parse_input(str(given)) for given in _typed(values, "inputs", list, [])),
+        _inputs(_typed(values, "inputs", list, []), are_settings="inputs" not in given),
         tuple(parse_launcher(launcher)) if launcher else (),
         Options(backend, seconds, int(memory), tuple(map(str, _typed(values, "args", list, [])))),
     )
+
+
+def in_editor_terms(text: str) -> str:
+    """With the editor's settings in place of the command line's options."""
+    return re.sub(
+        r"(?<!\S)`?--(python|input|launcher)\b`?",
+        lambda option: f"the setting `torchleaf.{_SETTINGS[option[1]]}`",
+        text,
+    )
+
+
+def _inputs(written: list[object], are_settings: bool) -> dict[str, Input]:
+    """The settings serve every file, so an entry there need not apply to this one."""
+    try:
+        inputs = [parse_input(str(text)) for text in written]
+    except ProbeError as error:
+        raise ProbeError(f"{error}; correct --input" if are_settings else str(error)) from None
+    return {name: given._replace(is_optional=are_settings) for name, given in inputs}
 
 
 def _typed(values: dict[str, Any], key: str, kind: type, default: object) -> Any:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
 from lsprotocol import types
@@ -19,17 +19,22 @@ Answer: TypeAlias = dict[str, Any] | str
 
 
 def on_question(
-    session: Session, command: str, answer_at: Callable[[Snapshot, Report, int], Answer]
+    session: Session,
+    command: str,
+    answer_at: Callable[[Snapshot, Report, int, Mapping[str, object]], Answer],
 ) -> None:
+    """`answer_at` gets the offset, and the whole argument."""
+
     async def respond(params: types.ExecuteCommandParams) -> dict[str, Any]:
-        uri, position = _read(list(params.arguments or ()))
+        arguments: list[Any] = list(params.arguments or ())
+        uri, position = _read(arguments)
 
         def work(snapshot: Snapshot) -> Answer:
             span = snapshot.span(uri, types.Range(position, position))
             report = session.analyst.report(snapshot)
             if span is None or report is None:
                 return "there is no Python code here that can be analysed"
-            return answer_at(snapshot, report, span.start)
+            return answer_at(snapshot, report, span.start, arguments[0])
 
         answer = await session.ask(uri, work)
         if answer is None:

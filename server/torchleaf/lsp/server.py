@@ -17,6 +17,7 @@ from torchleaf.lsp.features import (
     hover,
     params,
     probe,
+    python,
     sync,
     tidying,
     watching,
@@ -38,6 +39,7 @@ _FEATURES = (
     probe,
     graph,
     params,
+    python,
 )
 # A message changes threads several times, and each time it waits this long for a busy worker.
 _SWITCH_SECONDS = 0.0005

@@ -8,8 +8,11 @@ from typing import NamedTuple
 
 from torchleaf.analysis.core.events import Assigned, FlagSet
 from torchleaf.analysis.core.places import Node
+from torchleaf.analysis.results import Finding
 from torchleaf.check.report import Report
+from torchleaf.check.suppressing import UNUSED
 from torchleaf.rules.base.chains import loses_leaf
+from torchleaf.source.index import index_of
 from torchleaf.views.hover import explain
 from torchleaf.views.tensors import Sighting, bindings, has_no_grad
 
@@ -32,10 +35,12 @@ def inlay_hints(report: Report, every_tensor: bool = False) -> list[Hint]:
                 assignments[event.place.node].append(event)
             elif isinstance(event, FlagSet) and event.how != "constructor":
                 flags[event.place.node].append(event)
-    hints = []
+    hints, ignored = [], _ignored_lines(report)
     for sighting in bindings(report.analysis):
         label = _change(sighting, assignments[sighting.node])
         offset = sighting.span.end
+        if label != _LEAF and sighting.node.lineno in ignored:
+            label = None
         if label is not None and label != _LEAF:
             # A sentence would split the statement, so it goes after it.
             offset = _end_of_value(assignments[sighting.node][0])
@@ -48,6 +53,26 @@ def inlay_hints(report: Report, every_tensor: bool = False) -> list[Hint]:
             if not any(report.source.line_number(hint.offset) == line for hint in hints):
                 hints.append(Hint(events[0].place.span.end, _LEAF, tooltip))
     return sorted(hints)
+
+
+def _ignored_lines(report: Report) -> set[int]:
+    """Where the statements start whose only findings are turned off, by a comment or a setting."""
+    source = report.source
+
+    def starts(findings: list[Finding]) -> set[int]:
+        lines = {
+            source.line_number(one.span.start) for one in findings if one.span.source is source
+        }
+        statements = index_of(source).parents if lines else ()
+        return {
+            node.lineno
+            for node in statements
+            if isinstance(node, ast.Assign | ast.AnnAssign | ast.AugAssign)
+            if not lines.isdisjoint(range(node.lineno, (node.end_lineno or 0) + 1))
+        }
+
+    is_any_off = len(report.unfiltered) > sum(one.rule != UNUSED for one in report.findings)
+    return starts(report.unfiltered) - starts(report.findings) if is_any_off else set()
 
 
 def _end_of_value(event: Assigned) -> int:

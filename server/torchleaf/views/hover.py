@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -11,6 +12,7 @@ from torchleaf.analysis.results import Note, Row, Sentence
 from torchleaf.check.report import Report
 from torchleaf.check.settling import note_key
 from torchleaf.rules.base.wording import code, say, when
+from torchleaf.source.syntax import last_name
 from torchleaf.source.text import Span
 from torchleaf.views.contexts import InContext, contexts_of
 from torchleaf.views.tensors import (
@@ -141,7 +143,7 @@ def _has_no_grad(row: Row) -> bool:
 def _verdict(sighting: Sighting, rows: Sequence[Row], is_tensor: bool) -> tuple[str, Row | None]:
     """The verdict, and the row that the reasons should be about."""
     is_named = isinstance(sighting.node, ast.Name | ast.Attribute | ast.Subscript | ast.arg)
-    name = code(sighting.name) if is_named else "This"
+    name = code(sighting.name) if is_named else _unnamed(sighting)
     grad = code(f"{sighting.name}.grad") if is_named else "its `.grad`"
     leaf = agreed([row.leaf for row in rows])
     if not is_tensor:
@@ -157,6 +159,15 @@ def _verdict(sighting: Sighting, rows: Sequence[Row], is_tensor: bool) -> tuple[
     if lost := next(filter(_has_no_grad, rows), None):
         return f"{name} is not a leaf tensor {_when(lost, rows)}; {grad} will then be None", lost
     return f"{name} is a tensor; whether it is a leaf is not known", None
+
+
+def _unnamed(sighting: Sighting) -> str:
+    """A call is named, since a finding on all of `randn(3).to(device)` may stand beside it."""
+    node, (source, _, end) = sighting.node, sighting.span
+    if not isinstance(node, ast.Call) or not (callee := last_name(node.func)):
+        return "This"
+    is_inner = re.compile(r"[ \t]*[^\s#;:]|\s*\.\w").match(source.text, end)
+    return f"The result of {'the inner call ' if is_inner else ''}{code(f'{callee}(...)')}"
 
 
 def _when(lost: Row, rows: Sequence[Row]) -> str:

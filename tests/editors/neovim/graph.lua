@@ -46,3 +46,21 @@ t.contains(tree(), "`.grad` lands here, from line 5")
 assert(#vim.api.nvim_list_wins() == 2)
 vim.cmd.normal("q")
 assert(#vim.api.nvim_list_wins() == 1)
+
+vim.api.nvim_buf_set_lines(0, 3, 4, true, {
+  "def square(x):",
+  "    inner = x * x",
+  "    return inner.sum()",
+  "loss = square(w)",
+})
+draw(7, 0)
+t.contains(tree(), "[+]")
+assert(vim.fn.search("loss = ") > 0)
+vim.cmd.normal("zo")
+t.wait("the fold to open", function()
+  return t.text(0):find("inner = x * x", 1, true)
+end)
+vim.cmd.normal("zM")
+t.wait("the fold to close", function()
+  return not t.text(0):find("inner")
+end)

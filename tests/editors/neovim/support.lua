@@ -4,6 +4,11 @@ local M = {}
 
 local PATIENCE_MS = 90000
 
+-- With no input to read, a menu would end Neovim with status 0.
+vim.ui.select = function(items)
+  error("an unexpected menu: " .. vim.inspect(items))
+end
+
 function M.wait(what, condition)
   local found
   vim.wait(PATIENCE_MS, function()
@@ -64,7 +69,7 @@ function M.code_action(title)
   vim.lsp.buf.code_action({
     apply = true,
     filter = function(action)
-      return action.title:find(title, 1, true) ~= nil
+      return vim.startswith(action.title, title)
     end,
   })
 end
@@ -72,7 +77,7 @@ end
 function M.health()
   vim.cmd("checkhealth torchleaf")
   M.wait("the report", function()
-    return vim.bo.filetype == "checkhealth" and M.text(0):find("Probes run in")
+    return vim.bo.filetype == "checkhealth" and (M.text(0):find("Probes run in") or M.text(0):find("No server"))
   end)
   return M.text(0)
 end

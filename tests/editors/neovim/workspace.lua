@@ -40,9 +40,21 @@ t.wait("the finding to be listed again", function()
   return count_in("other.py") == 1
 end)
 
+-- A buffer in no window gets its findings, and loses them when it is edited.
+vim.fn.writefile(vim.fn.readfile("train.py"), "hidden.py")
+local hidden = vim.fn.bufadd("hidden.py")
+vim.fn.bufload(hidden)
+t.wait("a finding in a hidden buffer", function()
+  return #vim.lsp.get_clients({ bufnr = hidden }) == 1 and count_in("hidden.py") == 1
+end)
+vim.api.nvim_buf_set_lines(hidden, 2, 3, true, { "w = torch.randn(3, requires_grad=True)" })
+t.wait("that finding to go", function()
+  return count_in("hidden.py") == 0
+end)
+
 vim.cmd.edit("train.py")
 vim.fn.writefile({ 'ignore = ["non_leaf_grad"]' }, "torchleaf.toml")
 t.wait("the fault", function()
   return count_in("torchleaf.toml") == 1
 end)
-t.contains(t.float_after(t.command("fix")), "until the settings are mended")
+t.contains(t.float_after(t.command("fix")), "while a setting is wrong")

@@ -112,8 +112,6 @@ def _slice(place: Address, options: Namespace, environment: Environment) -> Slic
 
 def _as_text(result: Result, console: Console) -> list[str]:
     lines = [*(result.error or "").splitlines()[1:], *result.remarks]
-    if result.status == "raised" and result.facts:
-        lines.append(f"By then, {result.facts}.")
     if result.tensor is not None:
         details = [str(result.tensor[key]) for key in ("dtype", "shape") if result.tensor[key]]
         lines += [", ".join(details)] if details else []

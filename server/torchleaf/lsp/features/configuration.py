@@ -49,7 +49,7 @@ class _Configuration:
             options.get(_SECTION, options) if isinstance(options, dict) else None
         )
         self._overrides: dict[str, object] = {}
-        self._problems: list[str] = []
+        self._problems: list[tuple[str, str]] = []
         self._turn = 0
 
     async def fetch(self) -> None:
@@ -98,19 +98,19 @@ def _given(section: object) -> dict[str, object]:
     return {key: value for key, value in items if value not in (None, "", [], {})}
 
 
-def _display(values: Mapping[str, object]) -> tuple[Display, list[str]]:
+def _display(values: Mapping[str, object]) -> tuple[Display, list[tuple[str, str]]]:
     problems, usual = [], Display()
     hover = values.get("hover", usual.hover)
     if not isinstance(hover, bool):
-        problems.append("'hover' must be true or false")
+        problems.append(("hover", "'hover' must be true or false"))
         hover = usual.hover
     hints = values.get("inlayHints", usual.inlay_hints)
     level = ("default" if hints else "off") if isinstance(hints, bool) else str(hints)
     if level not in _HINT_LEVELS:
-        problems.append(describe_unknown("'inlayHints' value", level, _HINT_LEVELS))
+        problems.append(("inlayHints", describe_unknown("value", level, _HINT_LEVELS)))
         level = usual.inlay_hints
     mode = str(values.get("diagnosticMode", usual.diagnostic_mode))
     if mode not in _MODES:
-        problems.append(describe_unknown("'diagnosticMode' value", mode, _MODES))
+        problems.append(("diagnosticMode", describe_unknown("value", mode, _MODES)))
         mode = usual.diagnostic_mode
     return Display(hover, level, mode), problems

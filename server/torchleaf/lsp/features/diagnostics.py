@@ -25,9 +25,9 @@ def register(session: Session) -> None:
 
 
 def _pulls(session: Session) -> bool:
-    # Neovim 0.11 pulls only when a buffer is edited, so all other changes would pass it by.
+    # Neovim 0.11 pulls only when a buffer is edited, and 0.12 only for a buffer in a window.
     client = session.start.client_info
-    if client and client.name == "Neovim" and not _can_refresh(session):
+    if client and client.name == "Neovim":
         return False
     return session.capability("text_document.diagnostic") is not None
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator
 
 from lsprotocol import types
@@ -26,7 +27,9 @@ def at_once(session: Session, snapshot: Snapshot, uri: str, kind: str) -> types.
     report = session.analyst.report(snapshot)
     if report and report.settings.faults:
         # The entry that was left out may be the one that ignores a finding.
-        reason = f"nothing is fixed until the settings are mended: {report.settings.faults[0].text}"
+        folder = os.path.dirname(report.source.path)
+        fault = session.analyst.preferences.describe(report.settings.faults[0], folder)
+        reason = f"nothing is fixed while a setting is wrong: {fault}"
         refusal = types.CodeAction(_TITLE, kind, disabled=types.CodeActionDisabled(reason))
         can_say = session.capability("text_document.code_action.disabled_support")
         return refusal if can_say else None

@@ -27,7 +27,9 @@ def tables_for(session: Session, snapshot: Snapshot, report: Report) -> Tables:
     return session.analyst.derived(snapshot, PARAMS, partial(tables_of, report))
 
 
-def _tabulate(session: Session, snapshot: Snapshot, report: Report, offset: int) -> Answer:
+def _tabulate(
+    session: Session, snapshot: Snapshot, report: Report, offset: int, _: object
+) -> Answer:
     """A cursor is always somewhere, so a line with no model asks for all of the file's."""
     tables = tables_for(session, snapshot, report)
     found = for_line(tables, offset) or for_file(tables)

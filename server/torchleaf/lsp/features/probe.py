@@ -6,13 +6,14 @@ import asyncio
 import threading
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
+from dataclasses import replace
 from itertools import count
 from typing import Any, NamedTuple
 
 from lsprotocol import types
 from pygls.exceptions import JsonRpcException
 
-from torchleaf.lsp.probe_requests import Request, read_request
+from torchleaf.lsp.probe_requests import Request, in_editor_terms, read_request
 from torchleaf.lsp.probes import Question, environment_of, question_at, slice_of
 from torchleaf.lsp.session import Session
 from torchleaf.lsp.snapshot import Snapshot
@@ -97,14 +98,14 @@ class _Prober:
         except Cancelled:
             text, code = "the probe was cancelled", _CANCELLED
         except ProbeError as error:
-            text = str(error).replace("with --python", "in the setting `python`")
+            text = in_editor_terms(str(error))
         # Raised out here, since an error with another as its context is logged as a bug.
         raise JsonRpcException(text, code)
 
     async def _answer(self, params: types.ExecuteCommandParams, request: Request) -> dict[str, Any]:
         session = self._session
         if not (request.show_slice or is_trusted(session)):
-            raise ProbeError("no probe runs in a workspace that is not trusted")
+            raise ProbeError("this workspace is not trusted, and a probe would run its code")
         job = await session.ask(
             request.uri,
             lambda snapshot: self._prepare(snapshot, request, params.command == VERIFY_FIX),
@@ -137,7 +138,7 @@ class _Prober:
             elif target := target_at(report, offset):
                 targets = [(report, target)]
             else:
-                return "there is no tensor here"
+                return "there is no tensor here; put the cursor on one"
             slices = [slice_of(analyst, *pair, request.inputs) for pair in targets]
             python = environment_of(analyst, report).interpreter
         except (ProbeError, BadPython) as error:
@@ -158,7 +159,10 @@ class _Prober:
                     self._runner[1].close()
                 self._runner = key, Runner(*key)
             runner = self._runner[1]
-            return [probe(piece, runner, request.options, stop.is_set) for piece in job.slices]
+            results = [probe(piece, runner, request.options, stop.is_set) for piece in job.slices]
+            return [
+                replace(one, reason=one.reason and in_editor_terms(one.reason)) for one in results
+            ]
         finally:
             self._turn.release()
 

@@ -66,11 +66,12 @@ class Result:
 
     @property
     def remarks(self) -> list[str]:
-        """The notes, and what was started."""
+        """What the tensor was when the slice raised, the notes, and what was started."""
+        by_then = [f"By then, {self.facts}."] if self.status == "raised" and self.facts else []
         if self.python is None:
-            return [*self.notes]
+            return [*by_then, *self.notes]
         through = f", through {quoted(self.launcher)}" if self.launcher else ""
-        return [*self.notes, f"The interpreter was {quoted(self.python)}{through}."]
+        return [*by_then, *self.notes, f"The interpreter was {quoted(self.python)}{through}."]
 
     @property
     def summary(self) -> str:

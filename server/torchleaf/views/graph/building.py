@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
+
 from torchleaf.check.report import Report
 from torchleaf.views.graph.folding import fold
 from torchleaf.views.graph.labels import clip, describe
@@ -16,8 +18,8 @@ from torchleaf.views.tensors import Sighting
 _FLOWS: dict[int, Flow] = {NO: "no", MAYBE: "maybe", YES: "yes"}
 
 
-def graph_of(report: Report, sighting: Sighting) -> Graph | None:
-    """None if nothing shows that the expression is a tensor."""
+def graph_of(report: Report, sighting: Sighting, opened: Collection[str] = ()) -> Graph | None:
+    """None if nothing shows that it is a tensor. `opened` has keys from nodes' `opens`."""
     tracer = Tracer(report.analysis)
     vertices, cases = through(tracer, sighting)
     if not vertices:
@@ -25,7 +27,7 @@ def graph_of(report: Report, sighting: Sighting) -> Graph | None:
     mark(tracer, report, vertices)
     findings = {id(finding): finding for vertex in vertices for finding in vertex.findings}
     ends = [vertex.place for vertex in vertices if vertex.kind == "backward"]
-    numbers = {vertex: n for n, vertex in enumerate(_in_order(fold(sighting, vertices)))}
+    numbers = {vertex: n for n, vertex in enumerate(_in_order(fold(sighting, vertices, opened)))}
     is_tensor = any(state.facts.tensor for state in sighting.states)
     verdict = explain(report, sighting, is_tensor).verdict
     notes = [

@@ -3,13 +3,22 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
 from itertools import takewhile
 
 from torchleaf.analysis.core.places import Place
+from torchleaf.analysis.training.naming import model_of
 from torchleaf.source.text import Span
 from torchleaf.views.graph.names import name_tensors, owner_of, parameters_name
-from torchleaf.views.graph.vertices import Calls, Vertex, calls_of, distances, sites_of
+from torchleaf.views.graph.vertices import (
+    MAYBE,
+    Calls,
+    Vertex,
+    calls_of,
+    distances,
+    key_of,
+    sites_of,
+)
 from torchleaf.views.tensors import Sighting
 
 MOST_NODES = 30
@@ -17,12 +26,16 @@ _COMFORTABLE = 18
 """Chains of statements are folded until no more than this many nodes are left."""
 _ROOMY = 9
 """Up to this many nodes, there is room for data and labels."""
+_INSIDE = "()"
+"""After the key of a call, it asks for what the call does."""
 _RESHAPES = ("move", "cast", "view")
 
 
-def fold(sighting: Sighting, vertices: list[Vertex]) -> list[Vertex]:
-    graph = _Folder(vertices)
+def fold(sighting: Sighting, vertices: list[Vertex], opened: Collection[str]) -> list[Vertex]:
+    """`opened` has keys from the `opens` of an earlier answer. What they name stays in view."""
+    graph = _Folder(vertices, opened)
     graph.fold_calls(sighting.span)
+    graph.merge_twins()
     name_tensors(sighting.analysis, list(graph.left))
     graph.group_parameters()
     graph.fold_expressions()
@@ -33,8 +46,22 @@ def fold(sighting: Sighting, vertices: list[Vertex]) -> list[Vertex]:
 
 
 class _Folder:
-    def __init__(self, vertices: list[Vertex]) -> None:
+    def __init__(self, vertices: list[Vertex], opened: Collection[str]) -> None:
         self.left = dict.fromkeys(vertices)
+        self._opened = opened
+
+    def _is_open(self, call: Place | None) -> bool:
+        return bool(self._opened and call and key_of(call) + _INSIDE in self._opened)
+
+    def _is_asked_for(self, vertex: Vertex) -> bool:
+        return bool(self._opened) and (
+            vertex.key in self._opened or self._is_open(vertex.place.site.caller)
+        )
+
+    def _size(self) -> int:
+        """What the user has opened takes no room from the rest."""
+        asked = sum(map(self._is_asked_for, self.left)) if self._opened else 0
+        return len(self.left) - asked
 
     def merge(self, into: Vertex, others: Iterable[Vertex]) -> None:
         for other in others:
@@ -57,6 +84,8 @@ class _Folder:
             for calls in _must_open(vertex, cursor)
             for length in range(len(calls) + 1)
         }
+        sites = {site for vertex in self.left for site in sites_of(vertex.place.site)}
+        shown.update(calls_of(site) for site in sites if self._is_open(site.caller))
         homes = {vertex: _home(vertex, shown) for vertex in self.left}
 
         def key(vertex: Vertex) -> Hashable | None:
@@ -83,6 +112,32 @@ class _Folder:
         self.left[call] = None
         self.merge(call, members)
         call.folded -= 1
+        call.opens = [call.key + _INSIDE]
+
+    def merge_twins(self) -> None:
+        """An expression that is known on some paths and unknown on others is one node."""
+
+        def key(vertex: Vertex) -> Hashable | None:
+            is_start = vertex.is_parameter or vertex.is_leaf or vertex.kind == "operand"
+            return None if is_start else (calls_of(vertex.place.site), vertex.place.node)
+
+        def making(vertex: Vertex) -> Hashable | None:
+            """A model that is built in one of several ways has each parameter several times."""
+            is_plain = vertex.is_parameter and not (vertex.is_marked or vertex.inputs)
+            fate = frozenset(vertex.reached.items()), vertex.is_leaf, vertex.is_constant
+            inner = calls_of(vertex.place.site)[-1:], vertex.place.node
+            return (inner, frozenset(vertex.users), fate) if is_plain else None
+
+        for first, *others in self.groups(making):
+            folded = first.folded
+            self.merge(first, others)
+            first.folded = folded
+        for members in self.groups(key):
+            known = min(members, key=lambda member: member.is_unknown)
+            twins = [member for member in members if member.is_unknown and not member.has_news]
+            if known.kind != "backward":
+                known.is_subject |= any(twin.is_subject for twin in twins)
+                self.merge(known, twins)
 
     def group_parameters(self) -> None:
         """Those of one module that go into the same nodes, and fare alike, are one node."""
@@ -90,22 +145,35 @@ class _Folder:
         def key(vertex: Vertex) -> Hashable | None:
             if not vertex.is_parameter or vertex.is_marked or vertex.inputs:
                 return None
-            fate = frozenset(vertex.reached.items()), vertex.is_constant, vertex.is_leaf
+            if self._opened and vertex.key in self._opened:
+                return vertex
+            fate = frozenset(vertex.reached), vertex.is_constant
             # Parameters that the user wrote out keep their names, unless a folded call hides them.
             is_hidden = not vertex.name or all(
                 user.kind == "call" or user.earlier for user in vertex.users
             )
-            return (frozenset(vertex.users), owner_of(vertex), fate) if is_hidden else None
+            # A model that is built in one of several ways is still one model.
+            tensor = next(iter(vertex.facts)).tensor
+            owner = owner_of(vertex) or (model_of(tensor) if tensor else None)
+            return (frozenset(vertex.users), owner and owner.cls, fate) if is_hidden else None
 
         for members in self.groups(key):
             first = members[0]
             is_layer = any(facts.tensor and facts.tensor.layer for facts in first.facts)
             if len(members) > 1 or (is_layer and not first.name):
                 first.name = parameters_name(members, list(first.users))
+                is_alike = len({member.is_leaf for member in members}) == 1
+                for end in first.reached:
+                    levels = [member.reached[end] for member in members]
+                    first.reached[end] = min(levels) if is_alike else MAYBE
+                if len(members) > 1:
+                    first.opens += [member.key for member in members]
                 first.facts = {facts: None for member in members for facts in member.facts}
                 first.is_group = True
                 is_whole = not any(user.is_module and user.kind == "step" for user in first.users)
-                if len(members) > 1 and is_whole and (owner := owner_of(first)):
+                owner = owner_of(first)
+                # A class that nothing builds has only its whole definition for a place.
+                if members[1:] and is_whole and owner and isinstance(owner.place.node, ast.Call):
                     first.place = owner.place
                 self.merge(first, members)
 
@@ -131,36 +199,48 @@ class _Folder:
 
     def drop_constants(self) -> None:
         """Data and labels still show in the code of the nodes that take them."""
-        for vertex in list(self.left) if len(self.left) > _ROOMY else ():
-            if _is_mere_data(vertex) and not any(user.is_constant for user in vertex.users):
+        is_crowded = len(self.left) > _ROOMY
+        # An operand may have data for its inputs, so it comes last.
+        for vertex in sorted(self.left, key=lambda vertex: vertex.kind == "operand"):
+            if _is_unknown_data(vertex) and (is_crowded or vertex.kind == "operand"):
+                for user in vertex.users:
+                    user.hides_unknown = True
+                self._drop(vertex)
+            elif is_crowded and _is_mere_data(vertex) and not _feeds_constant(vertex):
                 self._drop(vertex)
 
     def fold_chains(self) -> None:
         """Statements go into the one that uses them, beginning far from what is marked."""
         before = None
-        while _COMFORTABLE < len(self.left) != before:
-            before = len(self.left)
+        while _COMFORTABLE < self._size() != before:
+            before = self._size()
+            asked = len(self.left) - before
             for vertex, distance in reversed(self._nearest_first().items()):
-                is_wanted = len(self.left) > (_COMFORTABLE if distance > 1 else MOST_NODES)
+                is_wanted = len(self.left) - asked > (_COMFORTABLE if distance > 1 else MOST_NODES)
                 if not is_wanted or not _is_plain(vertex) or not (user := _only_user(vertex)):
+                    continue
+                if self._is_asked_for(vertex):
                     continue
                 if _is_mere_data(vertex):
                     self._drop(vertex)
                 elif _may_hold(user, vertex):
                     user.earlier += [vertex, *vertex.earlier]
+                    user.opens.append(vertex.key)
+                    vertex.opens = [key for key in vertex.opens if not key.endswith(_INSIDE)]
                     self.merge(user, [vertex])
             self.group_parameters()
 
     def omit_the_farthest(self) -> None:
-        if len(self.left) <= MOST_NODES:
+        if self._size() <= MOST_NODES:
             return
         ranked = sorted(self._nearest_first(), key=lambda vertex: not vertex.is_subject)
-        rest = ranked[MOST_NODES - 1 :]
+        rest = [vertex for vertex in ranked if not self._is_asked_for(vertex)][MOST_NODES - 1 :]
         omitted = Vertex(
             "omitted", rest[0].place, min(vertex.time for vertex in rest), earlier=rest
         )
         self.left[omitted] = None
         self.merge(omitted, rest)
+        omitted.opens = [vertex.key for vertex in rest]
 
     def _nearest_first(self) -> dict[Vertex, int]:
         marked = [vertex for vertex in self.left if vertex.is_marked]
@@ -209,6 +289,17 @@ def _is_mere_data(vertex: Vertex) -> bool:
     """A constant with no history, which no finding is about."""
     is_start = _is_plain(vertex) and vertex.is_constant and not vertex.inputs
     return is_start and bool(vertex.users) and not any(user.findings for user in vertex.users)
+
+
+def _is_unknown_data(vertex: Vertex) -> bool:
+    """A value from nowhere, such as a batch, beside others that the gradient is known to reach."""
+    if not (_is_plain(vertex) and vertex.is_unknown and vertex.users) or vertex.inputs:
+        return False
+    return all(any(not other.is_unknown for other in user.inputs) for user in vertex.users)
+
+
+def _feeds_constant(vertex: Vertex) -> bool:
+    return any(user.is_constant for user in vertex.users)
 
 
 def _only_user(vertex: Vertex) -> Vertex | None:

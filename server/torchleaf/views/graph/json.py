@@ -43,6 +43,8 @@ def _node(node: Node) -> dict[str, Any]:
         "gets_grad": node.gets_grad,
         "subject": node.is_subject,
         "folded": node.folded,
+        "module": node.module,
+        "opens": list(node.opens),
         "notes": [note.text for note in node.notes],
     }
 

@@ -9,6 +9,7 @@ from typing import TypeVar
 from torchleaf.analysis.core.choices import agreed
 from torchleaf.analysis.core.places import Place
 from torchleaf.analysis.core.tensors import Facts
+from torchleaf.analysis.core.values import Instance
 from torchleaf.rules.base.wording import code, how_cut, how_made, say
 from torchleaf.source.text import Source
 from torchleaf.views.graph.model import Node, Note, Role
@@ -18,6 +19,7 @@ T = TypeVar("T")
 
 _LONGEST, _TAIL = 72, 26
 _MOST_LISTED = 3
+_MOST_OPENED = 20
 
 
 def clip(text: str) -> str:
@@ -46,7 +48,14 @@ def describe(vertex: Vertex, number: int, here: Source, ends: list[Place]) -> No
         is_subject=vertex.is_subject,
         folded=vertex.folded,
         notes=tuple(_notes(vertex, role, here, ends)),
+        module=_module(vertex),
+        opens=tuple(dict.fromkeys(vertex.opens))[:_MOST_OPENED],
     )
+
+
+def _module(vertex: Vertex) -> str | None:
+    owner = None if vertex.is_parameter else vertex.place.site.arguments.get("self")
+    return clip(owner.cls.name) if isinstance(owner, Instance) and owner.is_module else None
 
 
 def _fact(vertex: Vertex, read: Callable[[Facts], T | None]) -> T | None:
@@ -67,7 +76,7 @@ def _role(vertex: Vertex, ends: list[Place]) -> Role:
         return "backward" if vertex.kind == "backward" else "omitted"
     if vertex.lost:
         return "lost"
-    if vertex.is_leaf:
+    if vertex.is_leaf or (vertex.is_parameter and vertex.is_vague and ends and not vertex.reached):
         return "starved" if ends and not vertex.reached else "leaf"
     if vertex.cut:
         return "cut"
@@ -130,6 +139,10 @@ def _keeps_grad(vertex: Vertex) -> bool:
     return vertex.is_leaf or any(facts.tensor and facts.tensor.kept for facts in vertex.facts)
 
 
+def _is_retained(vertex: Vertex) -> bool:
+    return not (vertex.is_leaf or vertex.is_parameter)
+
+
 def _gets_grad(vertex: Vertex, ends: list[Place]) -> bool | None:
     if not ends or not vertex.facts or vertex.is_vague:
         return None
@@ -148,7 +161,7 @@ def _notes(vertex: Vertex, role: Role, here: Source, ends: list[Place]) -> Itera
     if vertex.empty_read:
         grad = code(vertex.empty_read.span.text)
         yield Note(f"not a leaf: {grad} is None at {_where(vertex.empty_read, here)}", "bad")
-    if _keeps_grad(vertex):
+    if _keeps_grad(vertex) or role == "starved":
         yield _landing(vertex, here, ends)
     if vertex.is_nameless:
         yield Note("no name refers to this leaf", "bad")
@@ -164,7 +177,7 @@ def _notes(vertex: Vertex, role: Role, here: Source, ends: list[Place]) -> Itera
 
 
 def _landing(vertex: Vertex, here: Source, ends: list[Place]) -> Note:
-    what = "leaves" if vertex.is_group else "leaf" if vertex.is_leaf else "retained"
+    what = "leaves" if vertex.is_group else "retained" if _is_retained(vertex) else "leaf"
     if sure := _fillers(vertex, YES):
         return Note(f"{what}: `.grad` lands here, from {_lines(sure, here)}", "good")
     if perhaps := _fillers(vertex, MAYBE):
@@ -184,6 +197,8 @@ def _remarks(vertex: Vertex, role: Role, here: Source) -> Iterator[str]:
         yield f"frozen{since}" if vertex.is_parameter else f"does not require grad{since}"
     elif vertex.is_leaf and since and not vertex.is_group:
         yield f"requires grad{since}"
+    elif role == "unknown" and vertex.is_parameter:
+        yield "may be trainable, or frozen"
     elif role == "unknown":
         is_call = vertex.kind == "unknown" and isinstance(vertex.place.node, ast.Call)
         yield "unknown: it may pass a gradient" if is_call else "unknown"

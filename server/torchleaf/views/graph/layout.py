@@ -43,9 +43,10 @@ class _Cell:
     below: list[_Cell] = field(default_factory=list)
 
 
-def lay_out(sizes: Sequence[Point], links: Sequence[tuple[int, int]]) -> Layout:
-    """Each link leads from a lower index to a higher one."""
-    cells = [_Cell(row, *size) for row, size in zip(_rows(len(sizes), links), sizes, strict=True)]
+def lay_out(sizes: Sequence[Point], links: Sequence[tuple[int, int]], room: float) -> Layout:
+    """Each link leads from a lower index to a higher one. It grows down to stay within `room`."""
+    numbers = _rows([width for width, _ in sizes], links, room)
+    cells = [_Cell(row, *size) for row, size in zip(numbers, sizes, strict=True)]
     rows: list[list[_Cell]] = [[] for _ in range(max(cell.row for cell in cells) + 1)]
     chains = []
     for upper, lower in links:
@@ -58,9 +59,10 @@ def lay_out(sizes: Sequence[Point], links: Sequence[tuple[int, int]]) -> Layout:
     for cell in everything:
         rows[cell.row].append(cell)
     rows = _untangled(rows)
+    room = max(room, *(_offsets(row)[-1] + (row[0].width + row[-1].width) / 2 for row in rows))
     for sweep in range(2 * _SWEEPS):
         for row in rows[::-1] if sweep % 2 else rows:
-            _align(row)
+            _align(row, room)
     shift = min(cell.x - cell.width / 2 for cell in everything)
     for cell in everything:
         cell.x -= shift
@@ -74,14 +76,25 @@ def lay_out(sizes: Sequence[Point], links: Sequence[tuple[int, int]]) -> Layout:
     )
 
 
-def _rows(count: int, links: Sequence[tuple[int, int]]) -> list[int]:
-    """Each box as high as it can be, and then down to just above the first that takes it."""
-    rows = [0] * count
-    for upper, lower in sorted(links):
-        rows[lower] = max(rows[lower], rows[upper] + 1)
-    for box in reversed(range(count)):
-        rows[box] = min((rows[low] - 1 for up, low in links if up == box), default=rows[box])
-    return rows
+def _rows(widths: Sequence[float], links: Sequence[tuple[int, int]], room: float) -> list[int]:
+    """Each box goes into the lowest row that is above all its users, and still has room."""
+    users: list[list[int]] = [[] for _ in widths]
+    for upper, lower in links:
+        users[upper].append(lower)
+    fed = {lower for _, lower in links}
+
+    def turn(box: int) -> float:
+        """A box that nothing goes into comes straight after its user, to stay near it."""
+        return box if box in fed or not users[box] else min(users[box]) - 0.5
+
+    levels, taken = [0] * len(widths), [0.0] * len(widths)
+    for box in sorted(range(len(widths)), key=turn, reverse=True):
+        level = max((levels[user] + 1 for user in users[box]), default=0)
+        while taken[level] and taken[level] + widths[box] > room:
+            level += 1
+        levels[box] = level
+        taken[level] += widths[box] + _BOX_GAP + _LINE_GAP
+    return [max(levels) - level for level in levels]
 
 
 def _untangled(rows: list[list[_Cell]]) -> list[list[_Cell]]:
@@ -110,12 +123,19 @@ def _crossings(row: list[_Cell]) -> int:
     return sum((a - c) * (b - d) < 0 for (a, b), (c, d) in combinations(links, 2))
 
 
-def _align(row: list[_Cell]) -> None:
-    """Moves each cell towards its neighbours. Cells that would collide move as one block."""
+def _offsets(row: list[_Cell]) -> list[float]:
+    """How far each cell's middle is from the first one's, when they are as close as can be."""
     offsets = [0.0]
     for left, right in pairwise(row):
         gap = _BOX_GAP if left.width and right.width else _LINE_GAP
         offsets.append(offsets[-1] + (left.width + right.width) / 2 + gap)
+    return offsets
+
+
+def _align(row: list[_Cell], room: float) -> None:
+    """Moves each cell towards its neighbours. Cells that would collide move as one block."""
+    offsets = _offsets(row)
+    least, most = (row[0].width - room) / 2, (room - row[-1].width) / 2 - offsets[-1]
     blocks: list[tuple[float, float, int]] = []
     for cell, offset in zip(row, offsets, strict=False):
         near = (*cell.above, *cell.below) or (cell,)
@@ -128,7 +148,7 @@ def _align(row: list[_Cell]) -> None:
         blocks.append((wish, weight, size))
     starts = [wish for wish, _, size in blocks for _ in range(size)]
     for cell, start, offset in zip(row, starts, offsets, strict=False):
-        cell.x = start + offset
+        cell.x = max(least, min(start, most)) + offset
 
 
 def _route(chain: list[_Cell], tops: list[float], heights: list[float]) -> list[Point]:

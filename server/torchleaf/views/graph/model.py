@@ -46,6 +46,10 @@ class Node:
     folded: int
     """How many other operations it stands for."""
     notes: tuple[Note, ...]
+    module: str | None
+    """The class of the module in whose code it is computed."""
+    opens: tuple[str, ...]
+    """What to ask for, in order to see what is folded into it. Empty if nothing can be opened."""
 
     @property
     def title(self) -> str:
@@ -53,7 +57,9 @@ class Node:
 
     @property
     def details(self) -> str:
-        return ", ".join(filter(None, (self.where, self.device)))
+        return ", ".join(
+            filter(None, (self.where, self.module and f"in {self.module}", self.device))
+        )
 
 
 class Edge(NamedTuple):
@@ -77,6 +83,24 @@ class Graph:
     nodes: tuple[Node, ...]
     """By id. An edge leads to a higher id unless it loops."""
     edges: tuple[Edge, ...]
+
+    @property
+    def way(self) -> set[Edge]:
+        """The shortest ways from the loss to the tensor, to each cut, and to each lost leaf."""
+        came_by: dict[int, Edge | None] = {n.id: None for n in self.nodes if n.role == "backward"}
+        pending = list(came_by)
+        for target in pending:
+            for edge in self.edges:
+                if edge.target == target and edge.source not in came_by:
+                    came_by[edge.source] = edge
+                    pending.append(edge.source)
+        found = set()
+        for node in self.nodes:
+            step = came_by.get(node.id) if node.is_subject or node.role in ("cut", "lost") else None
+            while step:
+                found.add(step)
+                step = came_by[step.target]
+        return found
 
     @property
     def legend(self) -> dict[Flow, str]:

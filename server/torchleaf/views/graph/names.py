@@ -31,10 +31,19 @@ def name_tensors(analysis: Analysis, vertices: list[Vertex]) -> None:
             names: dict[str, int] = {}
             for facts in vertex.facts:
                 for place in bound.get(facts.tensor, ()):
+                    if _is_alias(facts, place):
+                        continue
                     if (outer := calls_of(place.site)) == calls[: len(outer)]:
                         names.setdefault(place.span.text, place.span.start)
                         break
             vertex.name = _listed(sorted(names, key=names.__getitem__))
+
+
+def _is_alias(facts: Facts, target: Place) -> bool:
+    """As the `p` of `for p in model.parameters()`, which says nothing of which one it is."""
+    if not (facts.parameter and facts.tensor):
+        return False
+    return bool(facts.tensor.layer or (facts.tensor.parent and isinstance(target.node, ast.Name)))
 
 
 def owner_of(vertex: Vertex) -> Instance | None:

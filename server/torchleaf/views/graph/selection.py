@@ -46,6 +46,8 @@ def through(tracer: Tracer, sighting: Sighting) -> Selection:
     for vertex in subjects:
         vertex.is_subject = True
     for vertex in kept:
+        if vertex.is_rebuilt and kept.keys().isdisjoint(vertex.inputs):
+            vertex.cut = None
         vertex.inputs = {other: flow for other, flow in vertex.inputs.items() if other in kept}
         vertex.users = {other: flow for other, flow in vertex.users.items() if other in kept}
     if ends:
@@ -147,7 +149,7 @@ def _with_history(way: list[Vertex], subjects: list[Vertex]) -> dict[Vertex, int
 def _unless_leaf(vertex: Vertex) -> Iterable[Vertex]:
     is_start = vertex.is_parameter or vertex.is_leaf
     is_cut = vertex.cut or any(facts.cut for facts in vertex.facts)
-    return () if is_start and not is_cut else vertex.inputs
+    return () if vertex.is_rebuilt or (is_start and not is_cut) else vertex.inputs
 
 
 def _send_gradients(ends: list[Vertex], kept: Iterable[Vertex]) -> None:

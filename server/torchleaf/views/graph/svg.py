@@ -13,8 +13,11 @@ from torchleaf.views.graph.layout import Box, Point, lay_out
 from torchleaf.views.graph.model import Edge, Flow, Graph, Node
 from torchleaf.views.graph.palette import BOXES, DASHED, FLOWS, INK, PAPER, SUBJECT, TONES
 
+USUAL_WIDTH = 800
 _FONT = "Menlo, Consolas, 'DejaVu Sans Mono', monospace"
 _SIZE, _CHARACTER, _LINE = 12, 7.3, 16
+_PLAIN_TO_SEE = 6
+"""With more nodes than this, a band marks the way from the loss."""
 _MARGIN, _PADDING = 16, 9
 _BOX_TEXT, _LEAST_WIDTH = 38 * _CHARACTER, 52 * _CHARACTER
 # A line may end after a space or a bracket, or before a method, but not within "line 12".
@@ -32,20 +35,22 @@ class _Text(NamedTuple):
     kind: str
 
 
-def as_svg(graph: Graph) -> str:
-    """Each node is a group with its id in `data-node`."""
+def as_svg(graph: Graph, room: float = USUAL_WIDTH) -> str:
+    """Each node is a group with its id in `data-node`. It is wider than `room` only if it must."""
+    room -= 2 * _MARGIN
     labels = [_label(node) for node in graph.nodes]
     sizes = [
         (max(_width(line.text) for line in label) + 2 * _PADDING, len(label) * _LINE + _PADDING + 2)
         for label in labels
     ]
     links = [(min(edge.source, edge.target), max(edge.source, edge.target)) for edge in graph.edges]
-    layout = lay_out(sizes, links)
-    inner = max(layout.width, _LEAST_WIDTH)
+    layout = lay_out(sizes, links, room)
+    inner = max(layout.width, min(room, _LEAST_WIDTH))
     heading = [line for note in graph.heading for line in _wrapped(*note, inner)]
     top = _MARGIN + (len(heading) + 1) * _LINE
+    way = graph.way if len(graph.nodes) > _PLAIN_TO_SEE else set()
     bottom = top + layout.height + _LINE
-    width, height = inner + 2 * _MARGIN, bottom + len(graph.legend) * _LINE + _MARGIN
+    width, height = inner + 2 * _MARGIN, bottom + (len(graph.legend) + bool(way)) * _LINE + _MARGIN
     parts = [
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{width:.0f}" height="{height:.0f}" '
         f'viewBox="0 0 {width:.0f} {height:.0f}" font-family="{_FONT}" font-size="{_SIZE}">',
@@ -53,10 +58,13 @@ def as_svg(graph: Graph) -> str:
         f'<rect class="paper" width="100%" height="100%" fill="{PAPER}"/>',
         *_texts(heading, _MARGIN, _MARGIN),
         f'<g transform="translate({_MARGIN + (inner - layout.width) / 2:.1f} {top})">',
-        *map(_edge, graph.edges, layout.routes),
+        *(
+            _edge(edge, route, edge in way)
+            for edge, route in zip(graph.edges, layout.routes, strict=True)
+        ),
         *map(_node, graph.nodes, labels, layout.boxes),
         "</g>",
-        *_legend(graph, bottom),
+        *_legend(graph, bottom, bool(way)),
         "</svg>",
     ]
     return "".join(f"{part}\n" for part in parts)
@@ -120,7 +128,7 @@ def _rectangle(box: Box, looks: str, stroke: float) -> str:
     )
 
 
-def _edge(edge: Edge, route: list[Point]) -> str:
+def _edge(edge: Edge, route: list[Point], is_on_way: bool) -> str:
     # The arrow points the way that the values go. An edge that loops is drawn from below.
     (x, y), length = (route[0], 8) if edge.loops else (route[-1], -8)
     if edge.loops:
@@ -133,15 +141,26 @@ def _edge(edge: Edge, route: list[Point]) -> str:
         middle = (y1 + y2) / 2
         path.append(f"C{x1:.1f} {middle:.1f} {x2:.1f} {middle:.1f} {x2:.1f} {y2:.1f}")
     head = f'<path class="head" d="M{x:.1f} {y:.1f}l-4 {length}h8z" fill="{FLOWS[edge.flow]}"/>'
-    return f'<g class="edge {edge.flow}">{_stroke(edge.flow, "".join(path))}{head}</g>'
+    band = _band("".join(path)) if is_on_way else ""
+    return f'<g class="edge {edge.flow}">{band}{_stroke(edge.flow, "".join(path))}{head}</g>'
+
+
+def _band(path: str) -> str:
+    looks = f'fill="none" stroke="{SUBJECT}" stroke-width="9" stroke-opacity="0.4"'
+    return f'<path class="way" d="{path}" {looks}/>'
 
 
 def _stroke(flow: Flow, path: str) -> str:
     return f'<path class="line" d="{path}" fill="none" stroke="{FLOWS[flow]}" {_STROKES[flow]}/>'
 
 
-def _legend(graph: Graph, top: float) -> Iterator[str]:
-    for n, (flow, text) in enumerate(graph.legend.items()):
+def _legend(graph: Graph, top: float, has_way: bool) -> Iterator[str]:
+    if has_way:
+        yield _band(f"M{_MARGIN} {top + 8:.1f}h28")
+        yield from _texts(
+            [_Text("the way to this tensor, and to each cut", "faint")], _MARGIN + 36, top
+        )
+    for n, (flow, text) in enumerate(graph.legend.items(), has_way):
         y = top + n * _LINE
         yield f'<g class="edge {flow}">{_stroke(flow, f"M{_MARGIN} {y + 8:.1f}h28")}</g>'
         yield from _texts([_Text(text, "faint")], _MARGIN + 36, y)

@@ -32,7 +32,7 @@ def alternatives(tree: Tree[Facts]) -> list[Facts]:
             found.append(
                 current._replace(step=current.cut.step)
             )  # A number or array that left torch.
-        elif current.step is None or not _is_join(current.step):
+        elif current.step is None or not (_is_join(current.step) or _is_handed_out(current.step)):
             found.append(current)
         elif current.step not in seen:
             seen.add(current.step)
@@ -44,6 +44,11 @@ def _is_join(step: Step) -> bool:
     """Where paths meet, one step stands for theirs. It is the last over again, and no operation."""
     last = leaves(step.inputs[-1].facts)[0].step if step.inputs else None
     return last is not None and last.time == step.time
+
+
+def _is_handed_out(step: Step) -> bool:
+    """A parallel wrapper moves the arguments at the call, whose node is that of the result."""
+    return step.kind == "move" and step.name == "scatter"
 
 
 class Tracer:

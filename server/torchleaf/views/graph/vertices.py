@@ -5,7 +5,9 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Literal, TypeAlias
+from zlib import crc32
 
 from torchleaf.analysis.core.events import Backward
 from torchleaf.analysis.core.places import Place, Site
@@ -30,6 +32,12 @@ def sites_of(site: Site) -> list[Site]:
 def calls_of(site: Site) -> Calls:
     """How the program got there. Every pass of a loop gives the same."""
     return tuple(outer.caller.node for outer in sites_of(site) if outer.caller)
+
+
+def key_of(place: Place) -> str:
+    """Names an expression by its text and the calls around it, so that it outlasts other edits."""
+    places = [*(site.caller for site in sites_of(place.site) if site.caller), place]
+    return f"{crc32(ascii([at.span.text for at in places]).encode()):08x}"
 
 
 @dataclass(eq=False)
@@ -68,6 +76,12 @@ class Vertex:
     """Whether it is the call of a module."""
     is_group: bool = False
     """Whether it stands for a module's parameters."""
+    opens: list[str] = field(default_factory=list)
+    """The keys of what was folded into it, and that the user may ask to see."""
+
+    @cached_property
+    def key(self) -> str:
+        return key_of(self.place)
 
     @property
     def is_leaf(self) -> bool:
@@ -82,6 +96,15 @@ class Vertex:
     @property
     def is_parameter(self) -> bool:
         return any(facts.parameter for facts in self.facts)
+
+    @property
+    def is_rebuilt(self) -> bool:
+        """Whether a module got it as a new parameter, made from older values before any call."""
+        in_call = any(
+            getattr(at.function, "name", "") == "forward" for at in sites_of(self.place.site)
+        )
+        held = (facts.parameter and facts.tensor and facts.tensor.parent for facts in self.facts)
+        return not in_call and any(held)
 
     @property
     def is_constant(self) -> bool:
@@ -126,6 +149,7 @@ class Vertex:
             user.link(self, flow)
         other.unlink()
         self.folded += other.folded + 1
+        self.opens += other.opens
         self.hides_unknown |= other.hides_unknown or other.is_unknown
 
 

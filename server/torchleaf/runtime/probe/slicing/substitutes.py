@@ -35,6 +35,8 @@ _LONGEST_QUOTE = 60
 class Input(NamedTuple):
     shape: tuple[int, ...]
     dtype: str
+    is_optional: bool = False
+    """Whether it may name nothing in the slice."""
 
 
 def parse_input(text: str) -> tuple[str, Input]:
@@ -64,7 +66,7 @@ class Substitutes:
     def __init__(self, absences: Absences, inputs: Mapping[str, Input]) -> None:
         self._absences, self._inputs = absences, inputs
         self.notes: dict[str, None] = {}
-        self.unused_inputs = set(inputs)
+        self.unused_inputs = {name for name, given in inputs.items() if not given.is_optional}
         self.any = False
         self.any_guessed = False
         """Whether the user has not described them all."""
@@ -81,7 +83,7 @@ class Substitutes:
         self.any = True
         if given is not None:
             self.unused_inputs.discard(name)
-            use = Demand("array" if use and use.kind == "array" else "tensor", *given)
+            use = Demand("array" if use and use.kind == "array" else "tensor", *given[:2])
         if use is not None and use.kind in ("tensor", "array"):
             code, text = _tensor(use, isinstance(node, ast.arg))
             text += ", as asked" if given else ""
