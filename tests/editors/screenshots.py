@@ -4,12 +4,14 @@ import os
 import sys
 import tempfile
 from pathlib import Path
+from textwrap import dedent
 
 from playwright.sync_api import Locator, expect, sync_playwright
 
 from tests.editors.code_server import CodeServer
 from tests.editors.tools import ROOT, package, program
 from tests.editors.window import Window, configure
+from tests.views.test_graph import TRANSFORMER
 
 PROGRAM = """\
 import torch
@@ -20,6 +22,9 @@ loss = (w * w).sum()
 loss.backward()
 w.data -= 0.1 * w.grad
 """
+MODEL = "import torch.nn.functional as F\nfrom torch import nn\n" + dedent(TRANSFORMER).replace(
+    "self.mlp(mixed)", "self.mlp(mixed).detach()"
+)
 SETTINGS: dict[str, object] = {
     "breadcrumbs.enabled": False,
     "editor.lightbulb.enabled": "off",
@@ -65,18 +70,30 @@ def take_all(window: Window) -> None:
     shoot(window, "graph", window.panel.locator("svg"))
 
 
+def take_model(window: Window) -> None:
+    window.run("View: Close All Editors")
+    window.page.set_viewport_size({"width": 1200, "height": 860})
+    window.open("model.py")
+    window.graph(len(MODEL.splitlines()) - 1, 5, "cuts the graph")
+    window.page.wait_for_timeout(3000)  # It is laid out again for the panel's width.
+    shoot(window, "graph-model", window.panel.locator("#picture"))
+
+
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
         project = Path(folder) / "project"
         project.mkdir()
         (project / "train.py").write_text(PROGRAM)
+        (project / "model.py").write_text(MODEL)
         configure(project, SETTINGS)
         code_server = program("code-server", "code-server")
         editor = CodeServer(code_server, Path(folder) / "home", os.environ["PATH"], package())
         browser = playwright.chromium.launch(executable_path=program("chromium", "chromium"))
         with editor.running():
             page = browser.new_page(device_scale_factor=1.5)
-            take_all(Window(page, editor.address, project))
+            window = Window(page, editor.address, project)
+            take_all(window)
+            take_model(window)
 
 
 if __name__ == "__main__":

@@ -208,7 +208,8 @@ def test_the_graph_follows_edits_and_themes_and_jumps(open_window: Opener, proje
     expect(window.panel.locator(".leaf:has(.subject)")).to_contain_text("lands here")
 
     window.go_to(6, 1)
-    window.page.keyboard.insert_text("def f(x): inner = x * 2; return inner.sin()\nw = f(w)\n")
+    function = "def f(x): inner = x * 2; return inner.sum()"
+    window.page.keyboard.insert_text(f"{function}\ny = f(w)\ny.backward()\n")
     nodes.filter(has_text="f(w)").locator(".opener").click()
     expect(nodes.filter(has_text="x * 2")).to_have_count(1)
     window.panel.get_by_role("button", name="Close what was opened last").click()
@@ -301,6 +302,7 @@ def test_a_long_notebook_that_starts_with_markdown(open_window: Opener, project:
     )
     configure(project, {"notebook.codeActionsOnSave": {"notebook.source.fixAll": "explicit"}})
     window = open_window(project)
+    window.trust()
     window.open("train.py")
     expect(window.warnings).to_have_count(1)
     window.run("View: Close All Editors")

@@ -45,7 +45,10 @@ LEAF = "w = torch.ones(3, requires_grad=True)\n"
         (LEAF + "w.sum().backward()\nw.$grad", "`w` is a leaf tensor; `w.grad` holds its gradient"),
         (LEAF + "h = w * 2\nh.$grad", "`h` is not a leaf tensor; `h.grad` will be None"),
         (LEAF + "w $* 2", "This is not a leaf tensor; its `.grad` will be None"),
-        (LEAF + "w.$sum()", "The result of `sum(...)` is not a leaf tensor; its `.grad` will be None"),
+        (
+            LEAF + "w.$sum()",
+            "The result of `sum(...)` is not a leaf tensor; its `.grad` will be None",
+        ),
         (
             LEAF + "$h = w * 2\nh.retain_grad()",
             "`h` is not a leaf tensor, but it keeps its gradient in `h.grad`",
