@@ -223,7 +223,7 @@ def test_the_graph_follows_edits_and_themes_and_jumps(open_window: Opener, proje
     window.drag(frame["x"] + 200, frame["y"] + 200, down=-50)
     until(lambda: picture.bounding_box()["y"] < zoomed["y"] - 40, "the picture to be dragged")
 
-    window.open("train.py")
+    window.run("View: Focus First Editor Group")
     window.go_to(1, 1)
     window.page.keyboard.press("Control+a")
     window.page.keyboard.insert_text("pass")
@@ -328,14 +328,14 @@ def test_a_wrong_setting_has_a_button_and_shows_in_the_status(
 
     window.go_to(6, 7)
     window.run("torchleaf: Probe This Tensor")
-    window.press_in_message("torch is not installed", "Open Setting")
+    window.message("torch is not installed").get_by_role("button", name="Open Setting").click()
     expect(window.page.locator(".settings-editor")).to_contain_text("@id:torchleaf.python")
     window.page.keyboard.press("Escape")
     window.run("View: Close All Editors")
 
     window.open("train.py")
     window.rewrite(settings, 'python = "./gone"', window.status.locator(".codicon-warning"))
-    window.press_in_message("does not exist", "Open File")
+    window.message("does not exist").get_by_role("button", name="Open File").click()
     expect(window.code).to_contain_text("./gone")
 
 
@@ -376,13 +376,11 @@ def test_an_untrusted_workspace_is_analysed_but_nothing_of_it_runs(
     server_of(editor, outside)
     window.go_to(6, 7)
     window.run("torchleaf: Probe This Tensor")
-    expect(window.notifications.filter(has_text="not trusted")).to_be_visible()
+    window.message("not trusted")
     assert not trace.exists()
 
     window.trust()
-    # The keys that close the trust page may also have put the message away.
-    window.run("Notifications: Show Notifications")
-    expect(window.notifications.filter(has_text="cannot start").first).to_be_visible()
+    window.message("cannot start")
     assert "--version" in trace.read_text()
 
     installed = Path(sysconfig.get_path("scripts")) / "torchleaf"
@@ -406,8 +404,10 @@ def test_no_python_then_one_for_each_folder_and_a_probe(
     window = open_window(workspace)
     window.trust()
     window.open("train.py")
-    expect(window.notifications.filter(has_text="Install Python 3.10").first).to_be_visible()
     expect(window.status).to_contain_text("stopped")
+    window.page.keyboard.press("Escape")  # As `open` does whenever it has to click again.
+    expect(window.notifications).to_have_count(0)
+    window.message("Install Python 3.10")
 
     python = environment(project / "env-one")
     setting = "${workspaceFolder}/env-one/bin/python"
@@ -419,12 +419,12 @@ def test_no_python_then_one_for_each_folder_and_a_probe(
     expect(window.warnings).to_have_count(1)
 
     window.act(6, 7, "Probe")
-    expect(window.notifications.filter(has_text="observed on cuda:0")).to_contain_text("not a leaf")
+    expect(window.message("observed on cuda:0")).to_contain_text("not a leaf")
     assert (second / "env-two" / "ran").exists()
     assert not (project / "env-one" / "ran").exists()
     window.go_to(6, 7)
     window.run("torchleaf: Verify the Fix")
-    expect(window.notifications.filter(has_text="Before the fix")).to_contain_text("w is a leaf")
+    expect(window.message("Before the fix")).to_contain_text("w is a leaf")
     window.run("torchleaf: Show the Slice")
     script = window.page.locator('.monaco-editor[data-uri^="torchleaf:"]')
     expect(script).to_contain_text("import torch")

@@ -120,10 +120,12 @@ class Window:
     def rewrite(self, path: Path, text: str, effect: Locator) -> None:
         self._repeat(lambda: path.write_text(text), effect.first)
 
-    def press_in_message(self, text: str, button: str) -> None:
-        message = self.page.locator(".notification-list-item:visible").filter(has_text=text)
-        self._repeat(lambda: self.run("Notifications: Show Notifications"), message.first)
-        message.first.get_by_role("button", name=button).click()
+    def message(self, text: str) -> Locator:
+        """Finds it in the list of all notifications, since Escape or time takes a toast away."""
+        listed = self.page.locator(".notifications-center.visible .notification-list-item")
+        message = listed.filter(has_text=text).first
+        self._repeat(lambda: self.run("Notifications: Show Notifications"), message)
+        return message
 
     def drag(self, x: float, y: float, down: float) -> None:
         self.page.mouse.move(x, y)
