@@ -76,7 +76,7 @@ class _Reader:
         self._helpers: dict[str, ast.FunctionDef | ast.AsyncFunctionDef] = {}
         self._left = _MOST_STATEMENTS
         self._spellings = {"sys.path", "os.sys.path"}
-        for node in ast.walk(tree):
+        for node in within(tree, barriers=()):
             for alias in node.names if isinstance(node, ast.Import | ast.ImportFrom) else ():
                 if alias.name == "sys":
                     self._spellings.add(f"{alias.asname or 'sys'}.path")

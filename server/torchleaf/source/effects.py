@@ -13,12 +13,21 @@ from torchleaf.source.syntax import is_prose, last_name
 
 _FILLS = tuple("append extend insert pop remove clear update add setdefault sort".split())
 _MARKS = (ast.expr_context, ast.operator, ast.unaryop, ast.boolop, ast.cmpop)
+_NO_CODE = {
+    type(None),
+    str,
+    int,
+    bool,
+    *(kind for mark in _MARKS for kind in mark.__subclasses__()),
+}
 _TRAINS = ("backward", "manual_backward", "step")
 _BY_NAME = ("getattr", "hasattr", "setattr", "delattr")
 
 
 class Effects:
     """Of a node and all that is inside it, nested functions too."""
+
+    __slots__ = tuple("size variables words calls lasting_calls changed filled outer kinds".split())
 
     def __init__(self) -> None:
         self.size = 0
@@ -52,9 +61,14 @@ class Effects:
 
     def _add(self, other: Effects) -> None:
         self.size += other.size
-        for name, part in vars(other).items():
-            if name != "size":
-                vars(self)[name].update(part)
+        self.variables |= other.variables
+        self.words |= other.words
+        self.calls |= other.calls
+        self.lasting_calls |= other.lasting_calls
+        self.changed |= other.changed
+        self.filled |= other.filled
+        self.outer |= other.outer
+        self.kinds |= other.kinds
 
     def _read(self, root: ast.AST) -> None:
         pending: list[Any] = [root]
@@ -69,7 +83,7 @@ class Effects:
                 if type(node.ctx) is not ast.Load:
                     self.changed.add(node.attr)
                 pending.append(node.value)
-            elif not isinstance(node, ast.AST) or isinstance(node, _MARKS) or is_prose(node):
+            elif kind in _NO_CODE or (kind is ast.Expr and is_prose(node)):
                 continue
             elif kind is not ast.Constant:
                 if node is not root and kind in (ast.FunctionDef, ast.ClassDef):
@@ -126,7 +140,7 @@ class Effects:
 
 def effects_of(node: ast.AST) -> Effects:
     """They are kept on the node, so that they live exactly as long as the tree."""
-    effects: Effects | None = vars(node).get("effects")
+    effects: Effects | None = getattr(node, "effects", None)
     if effects is None:
         effects = Effects()
         effects._read(node)

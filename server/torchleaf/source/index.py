@@ -20,6 +20,7 @@ from torchleaf.source.syntax import (
     blocks_of,
     bound_by_header,
     bound_names,
+    children,
     code_in,
     last_name,
     own_nodes,
@@ -80,8 +81,14 @@ class Index:
 
     @cached_property
     def _holders(self) -> dict[ast.AST, ast.AST]:
-        nodes = (node for top in self._body for node in ast.walk(top))
-        return {child: node for node in nodes for child in ast.iter_child_nodes(node)}
+        holders = {}
+        for top in self._body:
+            nodes: list[ast.AST] = [top]
+            for node in nodes:
+                for child in children(node):
+                    holders[child] = node
+                    nodes.append(child)
+        return holders
 
     def holder(self, node: ast.AST) -> ast.AST | None:
         """The node directly around any other. None for a statement of the top level."""

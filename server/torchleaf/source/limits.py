@@ -10,6 +10,7 @@ from itertools import accumulate
 
 from torchleaf.source.errors import SourceError
 from torchleaf.source.lexing import STRING_OR_COMMENT
+from torchleaf.source.syntax import children
 
 MAX_CODE_BYTES = 5 * 2**20
 MAX_NOTEBOOK_BYTES = 100 * 2**20
@@ -95,7 +96,7 @@ def too_deep_line(tree: ast.Module, text: str) -> int | None:
             if depth > MAX_DEPTH:
                 return node.lineno
             depth += 1
-        for child in ast.iter_child_nodes(node):
+        for child in children(node):
             if isinstance(child, _PLACED):
                 decorators = getattr(child, "decorator_list", None)
                 first = decorators[0].lineno if decorators else child.lineno

@@ -13,6 +13,33 @@ LOOPS = (ast.For, ast.AsyncFor, ast.While)
 IMPORTS = (ast.Import, ast.ImportFrom)
 SCOPES = (*DEFINITIONS, ast.Lambda)
 
+_KINDS: list[type[ast.AST]] = [ast.Module, *ast.stmt.__subclasses__()]
+_BLOCKS = ("body", "handlers", "cases", "orelse", "finalbody")
+_BLOCK_FIELDS = {
+    kind: fields for kind in _KINDS if (fields := [one for one in _BLOCKS if one in kind._fields])
+}
+
+
+def children(node: ast.AST) -> list[ast.AST]:
+    """As `ast.iter_child_nodes`, in a third of the time, and without `Load` and `Store`."""
+    found = []
+    for field in node._fields:
+        child = getattr(node, field, None)
+        if type(child) is list:
+            found += [item for item in child if isinstance(item, ast.AST)]
+        elif isinstance(child, ast.AST) and field != "ctx":
+            found.append(child)
+    return found
+
+
+def walk(node: ast.AST) -> list[ast.AST]:
+    """As `ast.walk`, but by `children`."""
+    nodes = [node]
+    for inner in nodes:
+        if type(inner) is not ast.Name and type(inner) is not ast.Constant:
+            nodes += children(inner)
+    return nodes
+
 
 def is_prose(node: ast.AST) -> bool:
     """Whether it is a docstring, or another string that stands alone and does nothing."""
@@ -49,8 +76,8 @@ def end_of(node: ast.expr | ast.stmt | ast.arg) -> tuple[int, int]:
 
 def blocks_of(node: ast.AST) -> Iterator[list[ast.stmt]]:
     """The lists of statements directly inside a statement or a module, in order."""
-    for field in ("body", "handlers", "cases", "orelse", "finalbody"):
-        block = getattr(node, field, [])
+    for field in _BLOCK_FIELDS.get(type(node), ()):
+        block = getattr(node, field)
         if field in ("handlers", "cases"):
             yield from (clause.body for clause in block)
         elif block:
@@ -65,18 +92,18 @@ def within(node: ast.AST, barriers: tuple[type, ...] = DEFINITIONS) -> Iterator[
         inner = pending.pop()
         if inner is not node and isinstance(inner, ast.stmt):
             yield inner
-        if inner is node or not isinstance(inner, barriers):
+        if type(inner) in _BLOCK_FIELDS and (inner is node or not isinstance(inner, barriers)):
             pending += reversed([child for block in blocks_of(inner) for child in block])
 
 
 def header(node: ast.AST) -> Iterator[ast.AST]:
     """A statement's own nodes, without the statements inside it."""
     yield node
-    for child in ast.iter_child_nodes(node):
+    for child in children(node):
         if isinstance(child, (ast.ExceptHandler, ast.match_case)):
             yield from header(child)
         elif not isinstance(child, ast.stmt):
-            yield from ast.walk(child)
+            yield from walk(child)
 
 
 def own_nodes(roots: Iterable[ast.AST]) -> list[ast.AST]:
@@ -84,7 +111,7 @@ def own_nodes(roots: Iterable[ast.AST]) -> list[ast.AST]:
     nodes = list(roots)
     for node in nodes:
         if not isinstance(node, SCOPES):
-            nodes.extend(ast.iter_child_nodes(node))
+            nodes += children(node)
     return nodes
 
 

@@ -169,14 +169,17 @@ def routes(tree: Any) -> Iterator[tuple[Path, Any]]:
 
 def combine(function: Callable[..., Any], trees: Sequence[Any], path: Path) -> Any:
     """Applies the function to each combination of alternatives that can occur together."""
-    if Choice not in map(type, trees):
+    choice = None
+    for tree in trees:
+        if type(tree) is Choice:
+            if choice is not None:
+                return _combine_several(function, trees, path)
+            choice = tree
+    if choice is None:
         result = function(*trees)
         return prune(result, path) if type(result) is Choice else result
-    kinds = [*map(type, trees)]
-    if kinds.count(Choice) > 1:
-        return _combine_several(function, trees, path)
-    at = kinds.index(Choice)
-    return _combine_one(function, [*trees], at, prune(trees[at], path), path)
+    at = 0 if trees[0] is choice else [*map(type, trees)].index(Choice)
+    return _combine_one(function, [*trees], at, prune(choice, path), path)
 
 
 def _combine_several(function: Callable[..., Any], trees: Sequence[Any], path: Path) -> Any:

@@ -6,6 +6,7 @@ import ast
 import re
 from collections.abc import Callable, Collection, Iterable
 from enum import IntEnum
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 from torchleaf.analysis.core.choices import Choice, leaves
@@ -99,11 +100,21 @@ def escape(
 
 
 def note_leak(m: Machine, values: Collection[Value]) -> None:
-    each = (leaves(value.slots[FACTS]) for value in values if isinstance(value, Tensor))
-    tensors = [facts for some in each for facts in some if facts.requires_grad is not False]
-    objects = [value for value in values if isinstance(value, Instance) and not value.is_module]
+    tensors: list[Facts] = []
+    objects: list[Instance] = []
+    for value in values:
+        if isinstance(value, Tensor):
+            tensors += [one for one in leaves(value.slots[FACTS]) if one.requires_grad is not False]
+        elif isinstance(value, Instance) and not value.is_module:
+            objects.append(value)
     if m.presumes and (tensors or objects):
         m.record(Leaked(m.here, tensors, objects))
+
+
+@lru_cache(maxsize=4096)
+def _hints_of(name: str) -> tuple[bool, bool]:
+    """Whether a function's name suggests that it adopts, and that it freezes, what it is given."""
+    return bool(_ADOPTS.search(name)), bool(FREEZES.search(name))
 
 
 def _may_register(m: Machine) -> bool:
@@ -159,22 +170,26 @@ class _Escape:
         self.touched: list[Tensor] = []
         call = why.place.node if why else None
         name = last_name(call.func) if isinstance(call, ast.Call) else ""
-        self.may_adopt = bool(reach) and (_ADOPTS.search(name) if name else _may_register(m))
+        adopts, freezes = _hints_of(name)
+        self.may_adopt = bool(reach) and (adopts if name else _may_register(m))
         is_telling = (name and m.presumes) or m.is_survey
-        self.may_freeze = not is_telling or FREEZES.search(name) is not None
+        self.may_freeze = not is_telling or freezes
 
     def finish(self) -> None:
         looked_at, pending, seen = 0, self.pending, self.seen
         while pending:
             value = pending.pop()
             looked_at += 1
+            kind = type(value)
+            if kind is Const or (kind is Unknown and value.shadow is None and not value.slots):
+                continue  # As `_is_bare`, without a call for each of a model's settings.
             if isinstance(value, Obj):
-                if value not in seen and not _is_bare(value):
+                if value not in seen:
                     seen[value] = None
                     self.visit(value)
-            elif (held := _HELD.get(type(value))) is not None:
+            elif (held := _HELD.get(kind)) is not None:
                 pending += held(value)
-            elif type(value) is Context and self.reach:
+            elif kind is Context and self.reach:
                 forget_modes(self.m)
         self.m.budget -= looked_at // 8
         if self.reach:

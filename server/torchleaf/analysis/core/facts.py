@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import chain, filterfalse
 from typing import TYPE_CHECKING, Any
 
 from torchleaf.analysis import limits
@@ -155,9 +156,8 @@ def update_all(m: Machine, tensors: Sequence[Tensor], change: Callable[[Facts], 
         if (new := m.lift(change, old)) != old:
             m.write(tensor, FACTS, new)
         originals.update(dict.fromkeys(tensor.may_be))
-    doubles = dict.fromkeys(tensor for each in originals for tensor in (each, *each.stand_ins))
-    changed = set(tensors)
-    update_perhaps(m, [double for double in doubles if double not in changed], change)
+    doubles = dict.fromkeys(chain.from_iterable([(one, *one.stand_ins) for one in originals]))
+    update_perhaps(m, [*filterfalse(set(tensors).__contains__, doubles)], change)
 
 
 def update_each(m: Machine, value: Value, change: Callable[..., Facts], *trees: Any) -> None:

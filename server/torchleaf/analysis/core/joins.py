@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from itertools import repeat
+from itertools import chain, repeat
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 from torchleaf.analysis.core.choices import (
@@ -39,6 +40,7 @@ from torchleaf.analysis.limits import MOST_ALTERNATIVES
 if TYPE_CHECKING:
     from torchleaf.analysis.core.state import State
 
+_INFERENCE, _PRESUMED = attrgetter("inference"), attrgetter("presumed")
 _KINDS: dict[type, Kind] = {bool: "bool", int: "int", float: "float", str: "str"}
 
 
@@ -190,9 +192,7 @@ def stand_in(state: State, tensors: Sequence[Tensor]) -> Tensor:
 
 def may_be_any(state: State, tensor: Tensor, others: Sequence[Tensor]) -> None:
     """Notes that a new tensor may be the same object as any of the others."""
-    originals = dict.fromkeys(tensor.may_be)
-    for other in others:
-        originals.update(dict.fromkeys((other, *other.may_be)))
+    originals = dict.fromkeys(chain(tensor.may_be, *[(other, *other.may_be) for other in others]))
     added = tuple(originals)[len(tensor.may_be) :]
     tensor.may_be += added
     for original in added:
@@ -212,15 +212,15 @@ def blur_facts(options: Sequence[Facts]) -> Facts:
         ]
     facts = Facts._make(shared)
     # Whether it records a graph depends on whether it is an inference tensor.
-    is_unsure = facts.inference is None and any(option.inference for option in options)
+    if facts.inference is None and any(map(_INFERENCE, options)):
+        flag = None if facts.requires_grad else facts.requires_grad
+        facts = facts._replace(requires_grad=flag, inference="perhaps")
     return facts._replace(
-        requires_grad=None if is_unsure and facts.requires_grad else facts.requires_grad,
-        inference="perhaps" if is_unsure else facts.inference,
         step=facts.step or _blur_steps(options),
         device=facts.device or _presumed_gpu(options),
         # These hold if they do for any option.
         gpu_only=facts.gpu_only is not False,
-        presumed=facts.presumed or weakest(*(option.presumed for option in options)),
+        presumed=facts.presumed or weakest(*map(_PRESUMED, options)),
     )
 
 

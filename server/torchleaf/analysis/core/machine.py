@@ -45,6 +45,7 @@ from torchleaf.source.text import Source
 E = TypeVar("E", bound=Event)
 
 EXIT, RESULT = "<exit>", "<result>"
+_expression = dispatch.expression.get
 _NONE_ERRORS = frozenset({"AttributeError", "TypeError"})
 
 
@@ -178,8 +179,11 @@ class Machine(State):
 
     @property
     def common_modes(self) -> Modes:
-        modes = self.modes
-        return blur(self, leaves(modes)) if isinstance(modes, Choice) else modes
+        modes: Tree[Modes] = self.world.slots[MODES]
+        if not isinstance(modes, Choice):
+            return modes
+        blurred: Modes = blur(self, leaves(prune(modes, self.path)))
+        return blurred
 
     def switch(self, change: Callable[..., Modes], *trees: Any) -> None:
         self.write(self.world, MODES, self.lift(change, self.modes, *trees))
@@ -334,7 +338,9 @@ class Machine(State):
 
     def eval(self, node: ast.expr) -> Value:
         self.budget -= 1
-        handler = dispatch.expression.get(type(node))
+        handler = _expression(type(node))
+        if handler and self.listener is None and self.observer is None:
+            return handler(self, node)
         if self.listener is not None:
             self.listener.evaluating(node)
         value = handler(self, node) if handler else self.unknown()

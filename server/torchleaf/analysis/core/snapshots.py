@@ -82,11 +82,18 @@ def occurs(atom: Atom, outcome: bool, given: Path, together: Path | None = None)
     `together` has all the conditions that must hold at the same time.
     """
     if atom.formula is not None:
-        return any(
-            leaf is outcome and all(occurs(inner, value, given) for inner, value in way.items())
-            for way, leaf in routes(prune(atom.formula, together or given))
-        )
+        return _leads_to(prune(atom.formula, together or given), outcome, given)
     return outcome in atom.plausible and not any(_may_imply(other, atom) for other in given)
+
+
+def _leads_to(formula: Tree[bool], outcome: bool, given: Path) -> bool:
+    """Whether there is a way to this outcome on which every condition really occurs."""
+    if not isinstance(formula, Choice):
+        return formula is outcome
+    sides = (True, formula.yes), (False, formula.no)
+    return any(
+        occurs(formula.atom, on, given) and _leads_to(side, outcome, given) for on, side in sides
+    )
 
 
 def _may_imply(guard: Atom, atom: Atom) -> bool:

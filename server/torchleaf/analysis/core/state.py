@@ -159,7 +159,8 @@ class State:
 
     def _undo(self, mark: int) -> dict[Slot, Any]:
         writes: dict[Slot, Any] = {}
-        if entries := self._log[mark:]:
+        if len(self._log) > mark:
+            entries = self._log[mark:]
             del self._log[mark:]
             for obj, key, _ in entries:
                 writes[obj, key] = obj.slots.get(key, MISSING)
@@ -223,7 +224,7 @@ class State:
             old = obj.slots.get(key, MISSING)
             a, b = yes.writes.get(slot, old), no.writes.get(slot, old)
             if not isinstance(obj, Scope):
-                self.write(obj, key, join(self, atom, a, b))
+                self.write(obj, key, a if a is b else join(self, atom, a, b))
             elif a is MISSING or b is MISSING:
                 # Reading an unbound name raises, so only the side that binds it matters.
                 self.write(obj, key, b if a is MISSING else a)

@@ -120,7 +120,11 @@ class Presumed(IntEnum):
 
 
 def weakest(*levels: Presumed | None) -> Presumed | None:
-    return min(filter(None, levels), default=None)
+    found = None
+    for level in levels:
+        if level and (found is None or level < found):
+            found = level
+    return found
 
 
 class Cut(NamedTuple):
@@ -185,7 +189,8 @@ class Facts(NamedTuple):
 
     @property
     def is_firm(self) -> Literal[True] | None:
-        return None if self.requires_grad is None or self.guess else True
+        is_shown = self.presumed is None or self.presumed is Presumed.MODE
+        return True if is_shown and self.requires_grad is not None else None
 
     @property
     def shown(self) -> Facts:

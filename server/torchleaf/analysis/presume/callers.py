@@ -19,7 +19,7 @@ from torchleaf.analysis.pytorch.backward import presumed_backward
 from torchleaf.analysis.pytorch.data import unseen_batch
 from torchleaf.source.effects import effects_of
 from torchleaf.source.index import per_node
-from torchleaf.source.syntax import last_name
+from torchleaf.source.syntax import last_name, walk
 
 _OF_TENSORS = frozenset(
     "shape dim ndim view reshape permute transpose unsqueeze squeeze contiguous expand repeat mean "
@@ -33,7 +33,7 @@ _STEPS = ("training_step", "validation_step", "test_step", "predict_step")
 def _uses(function: FunctionNode) -> tuple[set[str], set[str]]:
     """The names that it uses as tensors, and those that it treats as arrays or CPU tensors."""
     tensors, arrays = set(), set()
-    for node in ast.walk(function):
+    for node in walk(function):
         if isinstance(node, ast.Attribute) and isinstance(node.value, ast.Name):
             if node.attr in _OF_TENSORS:
                 tensors.add(node.value.id)
@@ -72,7 +72,7 @@ def _is_loss(frame: Frame) -> bool:
 
 @per_node
 def _returns_a_loss(function: FunctionNode) -> bool:
-    returned = (node for node in ast.walk(function) if isinstance(node, ast.Return))
+    returned = (node for node in walk(function) if isinstance(node, ast.Return))
     calls = (name for node in returned for name in effects_of(node).calls)
     return any(name.endswith(("_loss", "cross_entropy")) for name in calls)
 

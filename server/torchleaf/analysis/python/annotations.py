@@ -27,6 +27,7 @@ from torchleaf.analysis.python.packages import (
     root_of,
 )
 from torchleaf.analysis.python.truth import IS_NONE, condition
+from torchleaf.source.index import per_node
 
 _KINDS: dict[str, Kind] = {
     "builtins.int": "int",
@@ -66,6 +67,7 @@ def typed(
     return either
 
 
+@per_node
 def _members(node: ast.expr) -> list[ast.expr | None]:
     """The members of a union; None stands for None."""
     if isinstance(node, ast.Constant):

@@ -95,7 +95,7 @@ def _note(
     m.observe(target, value)
     if type(value) is Const:
         return
-    if isinstance(source, ast.Name | ast.Attribute):
+    if isinstance(source, (ast.Name, ast.Attribute)):
         presume_copy.run(m, name, source, value)
     tensor = False
     for option in leaves(value):

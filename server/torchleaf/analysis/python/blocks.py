@@ -78,7 +78,7 @@ def _block(m: Machine, block: Sequence[ast.stmt]) -> None:
     m.nesting += 1
     m.resolver.interrupt()
     for index, node in enumerate(block, 1):
-        if is_prose(node):
+        if type(node) is ast.Expr and is_prose(node):
             continue  # A docstring costs no step, or it could change what is found.
         if m.listener is not None:
             m.listener.running(node)

@@ -134,8 +134,11 @@ def _returns_its_argument(node: FunctionNode) -> bool:
 @expression(ast.Call)
 def _call(m: Machine, node: ast.Call) -> Value:
     callee = m.eval(node.func)
-    call = Call(m)
-    if node.args:
+    call = Call(m, [], {})
+    if ast.Starred not in map(type, node.args):
+        for arg in node.args:
+            call.args.append(m.eval(arg))
+    else:
         items = spread(m, node.args)
         call.args = list(items.values[: items.sure])
         if not items.exact:

@@ -103,7 +103,7 @@ def _set(m: Machine, symbol: Unknown, name: str, value: Value) -> None:
 
 @item_getter(Unknown)
 def _get_item(m: Machine, symbol: Unknown, index: Value) -> Value:
-    is_for_tensor = isinstance(index, Tuple | Slice) or index == NONE
+    is_for_tensor = isinstance(index, (Tuple, Slice)) or index == NONE
     if symbol.likely and is_for_tensor:
         shadow(m, symbol)
     is_holder = symbol.role in ("output", "batch") and not (is_for_tensor or type(index) is Tensor)
@@ -135,7 +135,7 @@ def _set_item(m: Machine, symbol: Unknown, index: Value, value: Value) -> None:
     symbol.overwrite()
     if symbol.role == "batch":
         symbol.role = None  # As in `batch[key] = batch[key].to(device)`.
-    elif symbol.likely and isinstance(index, Tuple | Slice):
+    elif symbol.likely and isinstance(index, (Tuple, Slice)):
         shadow(m, symbol)
     if symbol.shadow is not None and duck_set_item.run(Call(m, [symbol, index, value])) is not None:
         return

@@ -106,10 +106,12 @@ def _switch(place: Place, event: ModelRun, model: Place) -> Place | None:
     for node in within(unit) if not isinstance(unit, ast.Lambda) else ():
         call = getattr(node, "value", None)
         method = call.func if isinstance(call, ast.Call) else None
-        if start_of(node) < start_of(place.node) and isinstance(method, ast.Attribute):
+        if not isinstance(method, ast.Attribute) or method.attr not in ("eval", "train"):
+            continue
+        if start_of(node) < start_of(place.node):
             is_same = are_alike(method.value, model.node)
             is_same |= ast.unparse(method.value) == getattr(event.model, "name", "")
-            if is_same and method.attr in ("eval", "train"):
+            if is_same:
                 is_sure = index.parents[node] in (None, unit, *around(place))
                 last = place.at(node) if method.attr == "eval" and is_sure else None
     return last
