@@ -4,12 +4,24 @@ import argparse
 import platform
 import sys
 
-from benchmarks import again, check, edits, growth, jobs, large, memory, peers, startup
+from benchmarks import (
+    again,
+    check,
+    edits,
+    growth,
+    inputs,
+    jobs,
+    large,
+    loops,
+    memory,
+    peers,
+    startup,
+)
 from torchleaf.cli.checking.batch import available_cores
 
 _PARTS = {
     part.__name__.removeprefix("benchmarks."): part
-    for part in (check, again, edits, startup, growth, memory, jobs, peers, large)
+    for part in (check, again, loops, edits, startup, growth, memory, jobs, peers, large)
 }
 
 parser = argparse.ArgumentParser(
@@ -18,9 +30,14 @@ parser = argparse.ArgumentParser(
     epilog="`python -m benchmarks.PART --help` says what a part measures, and lists its options.",
 )
 parser.add_argument("parts", nargs="*", metavar="PART", help=f"{', '.join(_PARTS)}; default: all")
-names = parser.parse_args().parts or _PARTS
+inputs.add_repositories(parser)
+options = parser.parse_args()
+names = options.parts or _PARTS
 if unknown := set(names) - set(_PARTS):
     parser.error(f"no such part: {', '.join(unknown)}")
 print(f"Python {platform.python_version()}, {platform.platform()}, {available_cores()} cores")
 missed = [name for name in names if not _PARTS[name].main([])]
+if options.repositories:
+    real, more = ("check", "again", "loops"), ["--repositories", str(options.repositories)]
+    missed += [f"{n} (repositories)" for n in names if n in real and not _PARTS[n].main(more)]
 sys.exit(f"\nmissed: {', '.join(missed)}" if missed else 0)

@@ -10,33 +10,16 @@ import argparse
 import sys
 import tempfile
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 from statistics import median
 
 from benchmarks import inputs
 from benchmarks.measures import TORCHLEAF, cost_of, parse_seconds, verdict
-from torchleaf.project.discovery import discover
-from torchleaf.project.files import is_notebook, read_file
-from torchleaf.project.settings import Settings
-from torchleaf.source.errors import SourceError
 
 TARGET = 1.5
 _RUNS = 5
 _Job = tuple[str, Path, list[Path]]
 """A name, the working folder, and the folders to check."""
-
-
-def _programs(folders: list[Path], scratch: Path) -> list[Path]:
-    """Each cell of a notebook is written out as a file."""
-    found = discover(folders, lambda _: Settings()).files
-    paths = [Path(path) for path in found if not is_notebook(path)]
-    for path in filter(is_notebook, found):
-        with suppress(SourceError):
-            for cell in read_file(path).source.parts:
-                paths.append(scratch / f"{len(paths)}.py")
-                paths[-1].write_bytes(cell.text.encode(errors="replace"))
-    return paths
 
 
 def compare(title: str, jobs: Sequence[_Job]) -> bool:
@@ -46,7 +29,7 @@ def compare(title: str, jobs: Sequence[_Job]) -> bool:
         names = [str(top.relative_to(folder)) for top in tops]
         command = [*TORCHLEAF, "check", "--jobs", "1", *names]
         with tempfile.TemporaryDirectory() as cache:
-            files = _programs(tops, Path(cache))
+            files = inputs.programs(tops, Path(cache))
             cold = cost_of(command, folder, (0, 1, 2), cache)
             runs = [
                 (parse_seconds(files), cost_of(command, folder, (0, 1, 2), cache))

@@ -5,9 +5,14 @@ from __future__ import annotations
 import argparse
 import re
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from scripts.corpus import PACKAGES, download
+from torchleaf.project.discovery import discover
+from torchleaf.project.files import is_notebook, read_file
+from torchleaf.project.settings import Settings
+from torchleaf.source.errors import SourceError
 
 LARGE = "transformers==5.23.0"
 SCRIPTS = "yolov5==7.0.14"
@@ -53,6 +58,18 @@ def top_folders(requirement: str) -> list[Path]:
 
 def files_of(requirement: str) -> list[Path]:
     return sorted(path for top in top_folders(requirement) for path in top.rglob("*.py"))
+
+
+def programs(folders: list[Path], scratch: Path) -> list[Path]:
+    """Each cell of a notebook is written out as a file."""
+    found = discover(folders, lambda _: Settings()).files
+    paths = [Path(path) for path in found if not is_notebook(path)]
+    for path in filter(is_notebook, found):
+        with suppress(SourceError):
+            for cell in read_file(path).source.parts:
+                paths.append(scratch / f"{len(paths)}.py")
+                paths[-1].write_bytes(cell.text.encode(errors="replace"))
+    return paths
 
 
 def torch_files(requirements: Iterable[str]) -> list[Path]:

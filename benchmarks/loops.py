@@ -52,7 +52,13 @@ def _assignments(tree: ast.Module) -> list[ast.Assign]:
     ]
     inside = ast.walk(loops[-1]) if loops else ()
     found = (node for node in inside if isinstance(node, ast.Assign))
-    return [node for node in found if isinstance(node.targets[0], ast.Name)]
+    return [node for node in found if isinstance(_name(node), ast.Name)]
+
+
+def _name(node: ast.Assign) -> ast.expr:
+    """Of several, the last, as in `logits, loss = model(x, y)`."""
+    target = node.targets[0]
+    return target.elts[-1] if isinstance(target, ast.Tuple) and target.elts else target
 
 
 def _start(node: ast.stmt | ast.expr) -> Position:
@@ -61,11 +67,11 @@ def _start(node: ast.stmt | ast.expr) -> Position:
 
 def _keys(node: ast.Assign) -> Iterator[tuple[Position, str, Position]]:
     """Each key's place and text, and where to hover."""
-    line, column, name = node.end_lineno or 0, node.col_offset, ast.unparse(node.targets[0])
-    yield position(line, 0), " " * column + "\n", _start(node)
+    line, column, name = node.end_lineno or 0, node.col_offset, ast.unparse(_name(node))
+    yield position(line, 0), " " * column + "\n", _start(_name(node))
     text, valued = f"z = {name} * 2", (f"z = {name}", f"z = {name} ", f"z = {name} * 2")
     for done, key in enumerate(text):
-        on = position(line, column) if text[: done + 1] in valued else _start(node)
+        on = position(line, column) if text[: done + 1] in valued else _start(_name(node))
         yield position(line, column + done), key, on
 
 
@@ -91,7 +97,7 @@ def _edit_at(client: Client, uri: str, node: ast.Assign, text: str, times: _Time
     start, value = client.cpu_seconds(), node.value
     end = position((value.end_lineno or 0) - 1, value.end_col_offset or 0)
     client.edit(uri, _start(value), end, f"({ast.get_source_segment(text, value)})")
-    hover(start, _start(node), times.changed)
+    hover(start, _start(_name(node)), times.changed)
     restore()
 
 
@@ -102,7 +108,7 @@ def _measure(root: Path, path: Path, places: int) -> _Times:
         client.wait_for_diagnostics(uri)
         nodes = _assignments(ast.parse(text))
         random.Random(path.name).shuffle(nodes)
-        known = [node for node in nodes if client.hover(uri, _start(node))]
+        known = [node for node in nodes if client.hover(uri, _start(_name(node)))]
         for node in known[:places]:
             _edit_at(client, uri, node, text, times)
     return times

@@ -21,6 +21,7 @@ _HOME = ROOT / ".venv-peers"
 _OPTIONS = {
     "torch-preflight": ["check", "--jobs", "1"],
     "torchfix": ["--jobs", "1"],
+    "ruff": ["check", "--isolated", "--no-cache", "--no-respect-gitignore"],
     # It has no option for jobs. Git ignores the corpus, and so would ty.
     "ty": ["check", "--no-respect-ignore-files", "--python", str(_HOME)],
 }
