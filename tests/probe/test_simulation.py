@@ -15,6 +15,7 @@ START = "import io, torch, torch.nn as nn\nx = torch.ones(2, 2).cuda()\n"
         "torch.cuda.CUDAGraph()",
         "torch.cuda.cudart()",
         "torch.cuda.utilization()",
+        "vars(torch._C).pop('_cuda_set_sync_debug_mode', None)\n"  # As a CPU build lacks it.
         "torch.cuda.set_sync_debug_mode(1)",
         "torch.cuda.current_stream().cuda_stream",
         "torch.distributed.init_process_group('nccl')",

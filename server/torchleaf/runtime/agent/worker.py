@@ -30,7 +30,7 @@ READ_PROGRAM = "import sys; exec(eval(sys.stdin.buffer.readline()))"
 """For `python -c`. It imports no file, since the working folder may hold a `json.py`."""
 _TICK = 0.1
 _MOST_OUTPUT = 8 << 20
-_LOAD_SECONDS = 120
+_LOAD_SECONDS = 300
 
 Message = dict[str, Any]
 
@@ -61,6 +61,10 @@ def _take_output() -> int:
     channel = os.dup(1)
     os.dup2(2, 1)
     return channel
+
+
+def _close_input() -> None:
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
 
 
 def _on_signals(handler: Any) -> None:
@@ -124,6 +128,7 @@ def _supervise(request: Message, channel: int, loader: str | None) -> Message:
             if child.pid == 0:
                 for unused in (channel, replies, output):
                     os.close(unused)
+                _close_input()
                 os.dup2(output_end, 1)
                 os.dup2(output_end, 2)
                 _become_attempt(request, scratch, reply_end, forked=True)
@@ -160,6 +165,7 @@ def _spawn(program: str, replies: int, output: int) -> system.Process:
 def arrive(request: Message, scratch: str) -> NoReturn:
     """Where an attempt starts that is no fork."""
     replies, lifeline = _take_output(), os.dup(0)
+    _close_input()  # On Windows, any use of it would wait for the thread that reads the lifeline.
     os.environ.update(request["environment"])  # Torch reads some of it as it loads.
     if refusal := _load_torch():
         _send(replies, {"refused": refusal, "done": True})
@@ -187,7 +193,6 @@ def _become_attempt(request: Message, scratch: str, replies: int, forked: bool) 
         _on_signals(signal.SIG_DFL)
         system.detach()
         os.chdir(scratch)
-        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         send({"loaded": [me, system.megabytes(me)]})
         attempt(request, send, forked)
     except BaseException:
@@ -248,7 +253,7 @@ def _wait(
         if printed > _MOST_OUTPUT:
             return {**answer, "stopped": "output"}
         if (now := time.monotonic()) > deadline:
-            return {**answer, "stopped": "time"}
+            return {**answer, "stopped": "time" if loaded else "loading"}
         if now > next_tick:
             next_tick = now + _TICK
             _send(channel, {})  # It fails once nobody listens, also through ssh.

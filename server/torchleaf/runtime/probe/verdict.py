@@ -328,6 +328,7 @@ class _Probe:
             )
         return {
             "time": f"the slice timed out: it ran past the time limit of {options.seconds:g} s",
+            "loading": "torch did not load in five minutes",
             "memory": f"the slice ran out of memory; the limit is {options.memory} MB",
             "output": "the slice was stopped for a flood of output",
             "lost": "the probe's process ended without an answer",
