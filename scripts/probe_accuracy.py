@@ -20,10 +20,11 @@ from typing import Any
 
 from torchleaf.cli.single import observed
 from torchleaf.project.workspace import Workspace
+from torchleaf.runtime.probe.attempts import Options
 from torchleaf.runtime.probe.result import Result
 from torchleaf.runtime.probe.slicing.slicer import installed_in, make_slice
 from torchleaf.runtime.probe.slicing.target import target_at
-from torchleaf.runtime.probe.verdict import Options, probe
+from torchleaf.runtime.probe.verdict import probe
 from torchleaf.runtime.runner import Runner
 
 Facts = dict[str, Any]

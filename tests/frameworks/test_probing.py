@@ -33,14 +33,16 @@ main()
 """
 
 
-@pytest.mark.parametrize(("package", "program"), [("lightning", LIGHTNING), ("hydra", HYDRA)])
+@pytest.mark.parametrize(
+    ("package", "program"), [("lightning", LIGHTNING), ("hydra", HYDRA)], ids=["lightning", "hydra"]
+)
 def test_the_framework_runs(tmp_path, package, program):
     if not find_spec(package):
         pytest.skip("needs the `frameworks` extra")
     (tmp_path / "settings.yaml").write_text("width: 5")
     (tmp_path / "main.py").write_text(program)
     report = report_on(tmp_path / "main.py")
-    target = target_at(report, program.index("# here"), whole_line=True)
+    target = target_at(report, program.index("scale ="))
     result = run(make_slice(report, target, lambda name: True, {}))
     assert result.status == "observed", result.summary
     facts = [result.tensor[key] for key in ("has_grad", "device", "shape")]

@@ -18,11 +18,12 @@ from pathlib import Path
 from torchleaf.check.report import Report, examine
 from torchleaf.project.settings import Settings
 from torchleaf.project.workspace import Workspace
+from torchleaf.runtime.probe.attempts import Options
 from torchleaf.runtime.probe.result import Result
 from torchleaf.runtime.probe.slicing.slicer import Slice, make_slice
 from torchleaf.runtime.probe.slicing.substitutes import parse_input
 from torchleaf.runtime.probe.slicing.target import target_at
-from torchleaf.runtime.probe.verdict import Options, probe
+from torchleaf.runtime.probe.verdict import probe
 from torchleaf.runtime.runner import Runner
 
 LOST_LEAF = """\

@@ -19,7 +19,8 @@ from tests.probe.probing import (
     sliced,
 )
 from torchleaf.runtime.errors import Cancelled, ProbeError
-from torchleaf.runtime.probe.verdict import Options, probe
+from torchleaf.runtime.probe.attempts import Options
+from torchleaf.runtime.probe.verdict import probe
 from torchleaf.runtime.runner import Runner
 
 SIMULATED = Options("simulated", PATIENCE)

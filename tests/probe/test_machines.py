@@ -21,7 +21,8 @@ from tests.probe.probing import (
 )
 from torchleaf.cli.main import main
 from torchleaf.runtime.errors import ProbeError
-from torchleaf.runtime.probe.verdict import Options, probe
+from torchleaf.runtime.probe.attempts import Options
+from torchleaf.runtime.probe.verdict import probe
 from torchleaf.runtime.runner import Runner
 
 FULL = "CUDA error: out of memory"
@@ -90,6 +91,12 @@ def test_the_gpu_that_the_script_picks_is_the_one_taken(stand_in):
     result = stand_in(on("'cuda'", picks, "os.environ['TOKEN'] = 'secret'"), fault=FULL, free="3")
     assert (result.backend, leaf_and_grad(result)) == ("cuda", (False, False))
     assert "secret" not in result.slice.script
+
+
+def test_no_gpu_is_taken_if_the_scripts_pick_is_not_known(stand_in):
+    picks = "os.environ['CUDA_VISIBLE_DEVICES'] = str(int(torch.rand(2).sum().item()))"
+    result = stand_in(on("'cuda'", picks), works=True)
+    assert result.backend == "simulated" and "which GPU the script picks" in result.notes[0]
 
 
 @pytest.mark.parametrize(("listed", "count"), [("3", 1), ("0,1,2", 2), ("-1", 0), ("1,-1,0", 1)])

@@ -4,7 +4,8 @@ import pytest
 
 from tests import oracle
 from tests.probe.probing import PATIENCE, leaf_and_grad, probed, run, runner, sliced
-from torchleaf.runtime.probe.verdict import Options, probe
+from torchleaf.runtime.probe.attempts import Options
+from torchleaf.runtime.probe.verdict import probe
 
 START = """\
 import argparse, json, sys, numpy, torch

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 from lsprotocol import types
 
 from torchleaf.runtime.errors import ProbeError
+from torchleaf.runtime.probe.attempts import LARGEST_LIMIT, Options
 from torchleaf.runtime.probe.result import BACKENDS
 from torchleaf.runtime.probe.slicing.substitutes import Input, parse_input
-from torchleaf.runtime.probe.verdict import LARGEST_LIMIT, Options
 from torchleaf.runtime.runner import parse_launcher
 
 _SETTINGS = {"python": "python", "input": "probe.inputs", "launcher": "probe.launcher"}

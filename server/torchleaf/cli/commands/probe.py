@@ -17,11 +17,12 @@ from torchleaf.project.environments.choice import Environment
 from torchleaf.project.settings import SettingsLoader
 from torchleaf.project.workspace import Workspace
 from torchleaf.rules.base.catalogue import all_rules
+from torchleaf.runtime.probe.attempts import LARGEST_LIMIT, Options
 from torchleaf.runtime.probe.result import BACKENDS, Result
 from torchleaf.runtime.probe.slicing.slicer import Slice, installed_in, make_slice
 from torchleaf.runtime.probe.slicing.substitutes import parse_input
 from torchleaf.runtime.probe.slicing.target import target_at
-from torchleaf.runtime.probe.verdict import LARGEST_LIMIT, Options, probe
+from torchleaf.runtime.probe.verdict import probe
 from torchleaf.runtime.runner import Runner, parse_launcher
 
 

@@ -67,8 +67,11 @@ def _rehearse(request: Message, send: Callable[[Message], None]) -> None:
         os._exit(0)
 
     processes.use_gpu = finish
-    _run(request, "simulated")
-    finish()
+    answer = _run(request, "simulated")
+    if answer.get("error") or "stopped" in answer:
+        send({"done": True})
+    else:
+        finish()
 
 
 def _run(request: Message, backend: str) -> Message:
@@ -88,7 +91,7 @@ def _run(request: Message, backend: str) -> Message:
         exec(compile(request["body"], guard.SLICE, "exec", dont_inherit=True), vars(main))
         backends.synchronize(backend)
     except BaseException as raised:
-        error = _described(raised)
+        error = _described(raised, backend)
     guard.await_threads()
     if error and error["out_of_memory"]:
         return {"stopped": "memory"}
@@ -98,11 +101,11 @@ def _run(request: Message, backend: str) -> Message:
         if error is None:
             backends.synchronize(backend)
     except Exception as raised:
-        answer["error"] = error or {**_described(raised), "ours": True}
+        answer["error"] = error or {**_described(raised, backend), "ours": True}
     return answer
 
 
-def _described(error: BaseException) -> Message:
+def _described(error: BaseException, backend: str) -> Message:
     lines = [
         line
         for frame, line in traceback.walk_tb(error.__traceback__)
@@ -114,6 +117,6 @@ def _described(error: BaseException) -> Message:
         "message": message,
         "line": lines[-1] if lines else None,
         "out_of_memory": isinstance(error, MemoryError) or bool(_OUT_OF_MEMORY.search(message)),
-        "of_machine": backends.is_machine_fault(error),
+        "of_machine": backend in backends.KINDS and backends.is_machine_fault(error),
         "ours": type(error).__name__ == "NotModelledError",
     }

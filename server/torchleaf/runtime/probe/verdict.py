@@ -1,37 +1,27 @@
-"""Runs a slice as often as it takes, and decides what the runs show."""
+"""Decides what the runs of a slice show."""
 
 from __future__ import annotations
 
 import re
 import signal
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Callable
+from dataclasses import replace
 
+from torchleaf.runtime.probe.attempts import Answer, Attempts, Options, message_of
 from torchleaf.runtime.probe.result import Result, quoted
-from torchleaf.runtime.probe.slicing.rewriting import WATCH
 from torchleaf.runtime.probe.slicing.slicer import ADDED_BACKWARD, Slice, describe
 from torchleaf.runtime.runner import Runner
 
-Answer = dict[str, Any]
-
-LARGEST_LIMIT = 1e9
-_FIRST_MEMORY = 600
-"""What a simulation with data may take before one without is tried: with torch, under 1 GB."""
 _MOST_DENIAL_NOTES = 3
-_REAL = ("cuda", "mps", "xpu")
 _DEVICE_ERROR = re.compile(
     r"same device|two devices|Input type .* weight type|must be on device"
     r"|is on \w+,? but expected on|Placeholder storage has not been allocated"  # These are MPS's.
 )
-_MISSING_GPU = re.compile(r"invalid device ordinal (\d+)")
-_MISSING_KIND = re.compile(r"(?:support for|compiled with) (mps|xpu)", re.IGNORECASE)
 _OBSERVE = "`torchleaf observe` runs the whole script"
 _GIVE_ARGUMENTS = "give the script's arguments after `--`, or in the setting `args`"
 _ABOUT_GRADIENTS = re.compile(
     rf"{_DEVICE_ERROR.pattern}|leaf|leaves|grad|backward|in-?place|cannot assign|to numpy"
 )
-_NEEDS_LEAF = re.compile(r"flags of leaf|non-leaf|graph leaves|leaf Variable|that requires grad")
 _DENIED = re.compile(r"Permission denied|Invalid cross-device link")
 _PLACEMENTS = {"models": "the stand-ins for models and labels", "all": "all stand-ins"}
 _NOT_THE_PROGRAMS = {
@@ -46,29 +36,18 @@ _NOT_THE_PROGRAMS = {
 }
 
 
-@dataclass(frozen=True)
-class Options:
-    backend: str = "auto"
-    seconds: float = 60
-    """For each run of the slice."""
-    memory: int = 4096
-    """In MB, on top of what loading torch takes."""
-    args: tuple[str, ...] = ()
-    """The script's own."""
-
-
 def probe(
     piece: Slice, runner: Runner, options: Options, cancelled: Callable[[], bool] = lambda: False
 ) -> Result:
     """Raises ProbeError if the slice cannot be started, and Cancelled."""
     if piece.obstacle is not None:
         return replace(Result.unrun(piece), notes=(f"{_OBSERVE}.",))
-    probing = _Probe(piece, runner, options, cancelled)
+    probing = _Probe(Attempts(piece, runner, options, cancelled))
     result = probing.with_denials(probing.result())
     if piece.fallback is None or result.status != "inconclusive":
         return result
     second = probe(piece.fallback, runner, options, cancelled)
-    if second.status == "inconclusive" and probing.has_read_all:
+    if second.status == "inconclusive" and probing.has_finished:
         return result
     note = f"A first slice, which reads the program's files, gave no answer: {result.reason}."
     refused = tuple(dict.fromkeys((*result.refused, *second.refused)))
@@ -76,112 +55,39 @@ def probe(
 
 
 class _Probe:
-    def __init__(
-        self, piece: Slice, runner: Runner, options: Options, cancelled: Callable[[], bool]
-    ) -> None:
-        self.piece, self.runner, self.options, self.cancelled = piece, runner, options, cancelled
-        self.may_drop_data = options.backend in ("auto", "simulated")
-        # What is read from a file has its data, whatever the backend.
-        is_thrifty = self.may_drop_data and piece.folder is None
-        first_memory = min(options.memory, _FIRST_MEMORY) if is_thrifty else options.memory
-        self.has_stand_ins = piece.has_stand_ins
-        self.has_read_all = False
+    def __init__(self, attempts: Attempts) -> None:
+        self.attempts, self.piece = attempts, attempts.piece
+        self.has_stand_ins = self.piece.has_stand_ins
+        self.has_finished = False
         """Whether the slice ran to its end."""
-        self.why_simulated: str | None = None
-        self.denials: list[Answer] = []
-        """Of all the runs."""
-        self.request: dict[str, Any] = {
-            "body": piece.body,
-            "path": piece.path,
-            "watch": WATCH,
-            "through_grad": piece.through_grad,
-            "adds_backward": piece.adds_backward,
-            "args": list(options.args),
-            "folder": piece.folder,
-            "named": list(piece.devices.kinds),
-            "gpus": piece.devices.gpus,
-            "environment": {},
-            "rehearse": [],
-            "backend": options.backend,
-            "seconds": options.seconds,
-            "memory": options.memory,
-            "first_memory": first_memory,
-            "on_gpu": None,
-            "varied": None,
-        }
-
-    def run(self, **changes: object) -> Answer:
-        answer = self.runner.attempt({**self.request, **changes}, self.cancelled)
-        self.denials += answer.get("denials", ())
-        return answer
-
-    def settle(self, **changes: object) -> Answer:
-        """Runs with changes that later runs keep."""
-        self.request.update(changes)
-        return self.run()
-
-    def on_a_backend(self) -> Answer:
-        """A fault of the machine is no answer, so `auto` goes on to the simulation."""
-        backend, variables = self.options.backend, self.piece.devices.variables
-        if variables and (backend == "auto" or backend in _REAL):
-            # No real GPU may be touched before it is known which ones the script allows itself.
-            rehearsal = self.run(backend="simulated-no-data", rehearse=list(variables))
-            if "stopped" in rehearsal:
-                return rehearsal
-            self.request["environment"] = rehearsal["environment"]
-        answer = self.run()
-        self.why_simulated = answer.get("why")
-        if backend == "auto" and answer.get("backend") in _REAL and _is_of_machine(answer):
-            self.why_simulated = f"the GPU failed: {_message(answer).partition('. ')[0]}"
-            answer = self.settle(backend="simulated")
-        # What the analysis could not work out, the run has shown.
-        if answer.get("backend", "").startswith("simulated"):
-            if match := _MISSING_GPU.search(_message(answer)):
-                answer = self.settle(backend=answer["backend"], gpus=max(8, int(match[1]) + 1))
-            elif match := _MISSING_KIND.search(_message(answer)):
-                answer = self.settle(backend=answer["backend"], named=[match[1].lower()])
-        return answer
-
-    def within_memory(self) -> Answer:
-        answer = self.on_a_backend()
-        if answer.get("stopped") != "memory" or not self.may_drop_data or self.piece.folder:
-            return answer
-        without_data = self.settle(backend="simulated-no-data")
-        needs_values = (without_data.get("error") or {}).get("ours")
-        if needs_values and answer["backend"] == "simulated":
-            again = self.run(backend="simulated", first_memory=self.options.memory)
-            if again.get("stopped") != "memory":
-                self.request.update(backend="simulated", first_memory=self.options.memory)
-                return again
-        return without_data
 
     def result(self) -> Result:
-        piece, answer = self.piece, self.within_memory()
+        piece, answer = self.piece, self.attempts.within_memory()
         notes = [
             substitution for substitution in piece.substitutions if substitution != ADDED_BACKWARD
         ]
         notes += answer.get("invented", ())
         self.has_stand_ins |= bool(answer.get("invented"))
-        self.has_read_all = not (answer.get("error") or "stopped" in answer)
-        if piece.has_stand_ins and _DEVICE_ERROR.search(_message(answer)):
+        self.has_finished = not (answer.get("error") or "stopped" in answer)
+        if piece.has_stand_ins and _DEVICE_ERROR.search(message_of(answer)):
             for which, words in _PLACEMENTS.items():
-                moved = self.run(on_gpu=which)
-                if "tensor" in moved and not _DEVICE_ERROR.search(_message(moved)):
+                moved = self.attempts.run(on_gpu=which)
+                if "tensor" in moved and not _DEVICE_ERROR.search(message_of(moved)):
                     notes.append(f"{words} are put on the GPU, where the code expects them")
                     # A move that copied a CPU input does nothing to one that is already there.
                     for key in ("is_leaf", "requires_grad"):
                         if "first" in answer and answer["first"][key] != moved["first"][key]:
                             moved["tensor"][key] = None
-                    answer, self.request["on_gpu"] = moved, which
+                    answer, self.attempts.request["on_gpu"] = moved, which
                     break
         if answer.get("added_backward"):
             notes.append(ADDED_BACKWARD)
         result = Result(piece, "inconclusive", answer.get("backend"), substitutions=tuple(notes))
         result = replace(result, python=answer["python"], launcher=answer["launcher"])
-        result = replace(result, notes=tuple(self.about_the_run(answer)))
+        result = replace(result, notes=tuple(self.attempts.about_the_run(answer)))
         if "stopped" in answer:
             return replace(result, reason=self.why_stopped(answer))
-        varied = self.varied(answer) if self.has_stand_ins else answer
+        varied = self.attempts.varied(answer) if self.has_stand_ins else answer
         tensor = self.own_facts(answer.get("tensor"), varied.get("tensor"))
         if tensor and tensor["has_grad"] is False and not self.would_show_grad(answer):
             tensor = {**tensor, "has_grad": None}
@@ -223,19 +129,9 @@ class _Probe:
             return False
         return bool(answer["passes"] or (self.piece.through_grad and self.piece.is_complete))
 
-    def about_the_run(self, answer: Answer) -> Iterator[str]:
-        named = self.request["named"]
-        if self.why_simulated:
-            why = self.why_simulated.partition("\n")[0].rstrip(".")
-            yield f"It ran on the simulation, as {why}."
-        if answer.get("backend", "").startswith("simulated") and named and "cuda" not in named:
-            yield f"A simulated CUDA GPU takes the place of `{named[0]}`."
-        for place in answer.get("missed_places", ()):
-            yield f"The loop was stopped before it came to {place}; raise the time limit to go on."
-
     def with_denials(self, result: Result) -> Result:
         """Names all that the guard refused. What stopped the slice is in the reason already."""
-        refused = tuple(dict.fromkeys(map(self.tried, self.denials)))
+        refused = tuple(dict.fromkeys(map(self.tried, self.attempts.denials)))
         notes = [
             f"{text[0].upper()}{text[1:]}, which was refused."
             for text in refused[:_MOST_DENIAL_NOTES]
@@ -247,14 +143,6 @@ class _Probe:
         span = next(filter(None, map(self.piece.lines.get, denial["lines"])), None)
         place = describe(span, self.piece.path) if span else "the slice"
         return f"{'an import at ' * denial['importing']}{place} tried to {denial['deed']}"
-
-    def varied(self, answer: Answer) -> Answer:
-        """Runs again with stand-ins of other sizes and flags, unless the code rules those out."""
-        varied = self.run(varied="all")
-        is_new = _message(varied) != _message(answer)
-        return (
-            self.run(varied="sizes") if is_new and _NEEDS_LEAF.search(_message(varied)) else varied
-        )
 
     def own_facts(self, tensor: Answer | None, varied: Answer | None) -> Answer | None:
         """Leaves out what changes with the stand-ins, or else is not known without them."""
@@ -269,9 +157,8 @@ class _Probe:
             sure = {name for name in tensor if varied[name] == tensor[name]}
         if piece.has_guesses:
             sure -= {"device", "dtype"} - piece.static.keys()
-            if not str(tensor["device"]).startswith(
-                str(getattr(piece.static.get("device"), "kind", ""))
-            ):
+            expected = getattr(piece.static.get("device"), "kind", None)
+            if str(tensor["device"]).partition(":")[0] != expected:
                 sure.discard("device")
         return {name: value if name in sure else None for name, value in tensor.items()}
 
@@ -279,7 +166,7 @@ class _Probe:
         """Why an error may be the slice's doing, and not the program's."""
         if error["ours"]:
             return "the probe cannot follow the slice here"
-        if _is_of_machine({"error": error}):
+        if error["of_machine"]:
             return "this machine's GPU failed; the backend `simulated` needs none"
         if error["type"] == "SystemExit" and error["message"] == "2":  # Parsers end so.
             return f"the slice refused its command line; {_GIVE_ARGUMENTS}"
@@ -317,7 +204,7 @@ class _Probe:
         return f"{first}{place}{newline}{rest}"
 
     def why_stopped(self, answer: Answer) -> str:
-        options, status = self.options, answer.get("status", 0)
+        options, status = self.attempts.options, answer.get("status", 0)
         if answer["stopped"] == "guard":
             return f"{self.tried(answer['denials'][-1])}, which a probe refuses"
         if answer["stopped"] == "crash":
@@ -343,14 +230,6 @@ class _Probe:
             if expected is not None and expected != answer["first"][key]:
                 return f"This contradicts the analysis, which expected `{key}` to be {expected}."
         return None
-
-
-def _message(answer: Answer) -> str:
-    return str((answer.get("error") or {}).get("message", ""))
-
-
-def _is_of_machine(answer: Answer) -> bool:
-    return bool((answer.get("error") or {}).get("of_machine"))
 
 
 def _remarks(answer: Answer, tensor: Answer, through_grad: bool) -> list[str]:
