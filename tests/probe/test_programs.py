@@ -88,6 +88,12 @@ def test_a_local_file_is_read(tmp_path):
     assert result.tensor["shape"] == [12] and "replaced" not in str(result.substitutions)
 
 
+def test_a_described_stand_in_is_used_though_the_file_is_there(tmp_path):
+    (tmp_path / "x.pt").touch()
+    piece = sliced(tmp_path, START + "x = torch.load('x.pt')\nout = net(x)  # here", "x=7,3")
+    assert piece.fallback is None and run(piece).tensor["shape"] == [7, 1]
+
+
 def test_a_file_that_cannot_be_read_gets_a_stand_in(tmp_path):
     (tmp_path / "settings.json").write_text("{")
     result = probed(tmp_path, START + SETTINGS)

@@ -74,6 +74,7 @@ class Slice:
     fallback: Slice | None = None
     """The same with stand-ins for those files, in case they cannot be read."""
     has_stand_ins: bool = False
+    has_inputs: bool = False
     has_guesses: bool = False
     """Whether the user has not given the shape and dtype of every stand-in."""
     obstacle: str | None = None
@@ -108,8 +109,9 @@ def make_slice(
         except Undecidable as reason:
             return replace(bare, obstacle=str(reason))
 
-    # Whoever describes a stand-in wants it used.
-    piece = cut(reads=not inputs)
+    if inputs and (described := cut(reads=False)).has_inputs:
+        return described  # Whoever describes a stand-in wants it used.
+    piece = cut(reads=True)
     if piece.folder is None:
         return piece
     fallback = cut(reads=False)
@@ -256,6 +258,7 @@ class _Slicer:
             devices=devices_in(visible, absences.values),
             folder=working_folder(bare.path, map(str, texts)) if reads else None,
             has_stand_ins=substitutes.any,
+            has_inputs=substitutes.any_given,
             has_guesses=substitutes.any_guessed,
         )
 

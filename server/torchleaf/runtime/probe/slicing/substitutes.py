@@ -67,7 +67,7 @@ class Substitutes:
         self._absences, self._inputs = absences, inputs
         self.notes: dict[str, None] = {}
         self.unused_inputs = {name for name, given in inputs.items() if not given.is_optional}
-        self.any = False
+        self.any = self.any_given = False
         self.any_guessed = False
         """Whether the user has not described them all."""
 
@@ -81,6 +81,7 @@ class Substitutes:
         use = next((use for use in uses if use.sure), uses[0] if uses else None)
         given = self._inputs.get(name)
         self.any = True
+        self.any_given |= given is not None
         if given is not None:
             self.unused_inputs.discard(name)
             use = Demand("array" if use and use.kind == "array" else "tensor", *given[:2])
