@@ -1,6 +1,7 @@
 -- The subcommands of `:Torchleaf`.
 
 local listing = require("torchleaf.listing")
+local observe = require("torchleaf.observe")
 local results = require("torchleaf.results")
 local windows = require("torchleaf.windows")
 local workspace = require("torchleaf.workspace")
@@ -51,6 +52,7 @@ local SUBCOMMANDS = {
   check = workspace.check,
   fix = fix_all,
   graph = at_cursor(listing.show, "torchleaf.graph"),
+  observe = observe.run,
   params = at_cursor(listing.show, "torchleaf.params"),
   probe = at_cursor(results.run, "torchleaf.probe"),
   slice = at_cursor(results.run, "torchleaf.probe", { showSlice = true }),
@@ -67,18 +69,21 @@ function M.complete(typed)
   return names
 end
 
----@param name string
-function M.run(name)
-  local subcommand = SUBCOMMANDS[vim.trim(name)]
+---@param line string
+function M.run(line)
+  local name, rest = vim.trim(line):match("^(%S*)%s*(.*)$")
+  local subcommand = SUBCOMMANDS[name]
   local buffer = vim.api.nvim_get_current_buf()
   local client = vim.lsp.get_clients({ name = "torchleaf", bufnr = buffer })[1]
   if not subcommand then
     local problem = name == "" and "name one of " or ("`%s` is not one of "):format(name)
     windows.complain(problem .. table.concat(M.complete(""), ", "))
+  elseif rest ~= "" and name ~= "observe" then
+    windows.complain(("`%s` takes no arguments"):format(name))
   elseif not client then
     windows.complain("the server is not attached to this buffer; see :checkhealth torchleaf")
   else
-    subcommand(client, buffer)
+    subcommand(client, buffer, rest)
   end
 end
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.editors.tools import BUGGY, FIXED, MODEL, ROOT, missing, program
+from tests.editors.tools import BUGGY, FIXED, MODEL, ROOT, SCRIPT, missing, program
 
 SCENARIOS = Path(__file__).parent / "neovim"
 PATH = os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]])
@@ -69,6 +69,10 @@ def test_the_graph_jumps_to_the_code(nvim: Path, tmp_path: Path) -> None:
 
 def test_params_jump_to_their_causes(nvim: Path, tmp_path: Path) -> None:
     assert play(nvim, "params", tmp_path, MODEL=MODEL) == BUGGY
+
+
+def test_observe_is_cancelled_and_then_run(nvim: Path, tmp_path: Path) -> None:
+    assert play(nvim, "observe", tmp_path, PYTHON=sys.executable, SCRIPT=SCRIPT) == SCRIPT
 
 
 def test_closed_files_and_broken_settings(nvim: Path, tmp_path: Path) -> None:

@@ -18,7 +18,7 @@ from pathlib import Path
 import pytest
 
 from tests.editors.code_server import CodeServer, until
-from tests.editors.tools import BUGGY, FIXED, MODEL, TOOLS, missing, package, program
+from tests.editors.tools import BUGGY, FIXED, MODEL, SCRIPT, TOOLS, missing, package, program
 
 try:
     from playwright.sync_api import Browser, expect, sync_playwright
@@ -247,6 +247,40 @@ def test_params_link_to_causes_and_follow_edits(open_window: Opener, project: Pa
     expect(window.cursor).to_contain_text("Ln 6, Col 52 (42 selected)")
     window.page.keyboard.insert_text('net["<img src=x>"](torch.ones(2))')
     expect(page).to_contain_text("net (line 4): all learn")
+
+
+def test_observe_needs_trust_is_cancelled_and_then_run(open_window: Opener, project: Path) -> None:
+    (project / "train.py").write_text(SCRIPT)
+    configure(project, {"torchleaf.python": sys.executable})
+    window = open_window(project)
+    window.open("train.py")
+    window.run("torchleaf: Observe This Script")
+    expect(window.notifications.filter(has_text="not trusted").first).to_be_visible()
+    window.trust()
+
+    def observe(args: str) -> None:
+        window.go_to(1, 1)
+        window.run("torchleaf: Observe This Script")
+        box = window.page.get_by_placeholder("Its arguments")
+        box.fill(args)
+        box.press("Enter")
+
+    observe("'never ends'")
+    progress = window.notifications.filter(has_text="1 of 3 steps")
+    progress.get_by_role("button", name="Cancel").click()
+    process = Path("/proc", (project / "pid").read_text())
+    until(lambda: not process.exists(), "the script's end")
+    observe("round")
+    page = window.panel.locator("body")
+    expect(page).to_contain_text("The script was stopped after 3 optimizer steps")
+    expect(window.warnings).to_have_count(1)
+    window.hover(8, 5, "Observed: shape [5, 2], float32, on cpu")
+    window.page.keyboard.press("Escape")
+    window.panel.get_by_role("link", name="is zero").first.click()
+    expect(window.cursor).to_contain_text("Ln 8")
+    window.page.keyboard.insert_text("net(torch.ones(3))")
+    expect(page).to_contain_text("The code has changed since this run")
+    expect(window.warnings).to_have_count(0)
 
 
 def test_fix_all_on_saving_a_file_and_a_notebook(open_window: Opener, project: Path) -> None:

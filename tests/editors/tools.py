@@ -33,6 +33,20 @@ hidden = net["<img src=x>"](torch.ones(2)).detach()
 net["head"](hidden).backward()
 solver.step()
 """
+SCRIPT = """\
+import os, sys, time
+import torch
+
+net = torch.nn.Linear(3, 2)
+solver = torch.optim.SGD(net.parameters())
+while True:
+    solver.zero_grad()
+    out = getattr(torch, sys.argv[1], torch.tanh)(net(torch.ones(5, 3)))
+    out.sum().backward()
+    open("pid", "w").write(str(os.getpid()))
+    solver.step()
+    time.sleep(600 * (sys.argv[1] == "never ends"))
+"""
 
 
 def missing(what: str) -> NoReturn:

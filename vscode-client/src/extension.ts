@@ -4,6 +4,7 @@ import * as vscode from "vscode";
 import { answerForOtherCells, fixAll } from "./fixAll";
 import { Interpreter } from "./interpreter";
 import { complain, reason } from "./messages";
+import { observe } from "./observe";
 import { Panel } from "./panel";
 import { ask, PROBE, questionAt, VERIFY_FIX } from "./probe";
 import { DOCUMENTS, Server } from "./server";
@@ -30,6 +31,7 @@ export function activate(context: vscode.ExtensionContext): void {
   };
   const graph = new Panel(context.extensionUri, server, "graph");
   const params = new Panel(context.extensionUri, server, "params");
+  const observed = new Panel(context.extensionUri, server, "params");
   current = server;
 
   context.subscriptions.push(
@@ -38,6 +40,7 @@ export function activate(context: vscode.ExtensionContext): void {
     slices,
     graph,
     params,
+    observed,
     showStatus(server, interpreter),
     answerForOtherCells(server),
     interpreter.onDidChange(() => server.reconfigure()),
@@ -57,6 +60,9 @@ export function activate(context: vscode.ExtensionContext): void {
     ),
     editorCommand("torchleaf.showGraph", (editor) => graph.show(editor)),
     editorCommand("torchleaf.showParams", (editor) => params.show(editor)),
+    editorCommand("torchleaf.observeScript", async (editor) =>
+      observe(await server.running(), editor, observed, context.workspaceState),
+    ),
     editorCommand("torchleaf.probeTensor", atCursor(PROBE, false)),
     editorCommand("torchleaf.showSlice", atCursor(PROBE, true)),
     editorCommand("torchleaf.verifyTheFix", atCursor(VERIFY_FIX, false)),

@@ -10,7 +10,7 @@ import type { Server } from "./server";
 const PAUSE_MS = 250;
 
 /** The part of the server's answer that is shown. */
-interface Answer {
+export interface Answer {
   name?: string;
   svg?: string;
   nodes?: { opens: string[] }[];
@@ -58,6 +58,9 @@ export class Panel implements vscode.Disposable {
         // What is shown may pass through any other file or cell.
         if (event.document.languageId === "python" && event.contentChanges.length) {
           this.refreshSoon();
+          if (!this.anchor) {
+            this.draw(this.answer, "The code has changed since this run.");
+          }
         }
       }),
       vscode.workspace.onDidOpenTextDocument((document) => {
@@ -74,10 +77,15 @@ export class Panel implements vscode.Disposable {
   async show(editor: vscode.TextEditor): Promise<void> {
     const anchor = new Anchor(editor.document, editor.selection.active);
     const answer = await this.ask(anchor, []);
-    this.asked++;
     this.question++;
     this.opened = [];
     this.anchor = anchor;
+    this.present(answer, editor);
+  }
+
+  /** On its own, this is for the answer of a run, which cannot follow edits. */
+  present(answer: Answer, editor: vscode.TextEditor): void {
+    this.asked++;
     this.column = editor.viewColumn ?? vscode.window.activeNotebookEditor?.viewColumn;
     this.panel ??= this.open();
     this.panel.reveal(undefined, true);
@@ -160,7 +168,8 @@ export class Panel implements vscode.Disposable {
     if (this.panel && answer) {
       this.answer = answer;
       this.problem = problem;
-      this.panel.title = this.kind === "graph" ? `Graph: ${answer.name}` : "Parameters";
+      const table = this.anchor ? "Parameters" : "Observed";
+      this.panel.title = this.kind === "graph" ? `Graph: ${answer.name}` : table;
       const { svg, lines } = answer;
       void this.panel.webview.postMessage({
         svg,

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from difflib import get_close_matches
 
 from torchleaf.analysis.results import Finding
-from torchleaf.project.settings import describe_unknown
+from torchleaf.project.settings import RUN_ONLY_RULES, describe_unknown
 from torchleaf.rules.base.catalogue import all_rules
 from torchleaf.rules.base.wording import code
 from torchleaf.source.suppressions import Suppression, find_suppressions
@@ -38,7 +38,8 @@ class _Comments:
 
 def _means_rule(word: str) -> bool:
     """A misspelt name counts too: taken for a reason, it would silence every rule."""
-    return bool(get_close_matches(word.lower().replace("_", "-"), all_rules(), cutoff=0.85))
+    names = [*all_rules(), *RUN_ONLY_RULES]
+    return bool(get_close_matches(word.lower().replace("_", "-"), names, cutoff=0.85))
 
 
 def _with_comments(findings: list[Finding]) -> Iterator[tuple[Finding, list[Suppression]]]:
@@ -78,6 +79,8 @@ def unused_suppressions(
         elif comment.names is None and not comment.whole_file and not used[comment]:
             yield Finding(UNUSED, "hint", "there is nothing to ignore here", comment.span)
         for name in comment.names or ():
+            if name.text in RUN_ONLY_RULES:
+                continue
             if name.text not in all_rules():
                 yield Finding(
                     UNUSED, "hint", describe_unknown("rule", name.text, all_rules()), name

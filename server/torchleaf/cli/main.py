@@ -20,6 +20,7 @@ COMMANDS = {
     "check": "Report findings in files, folders and notebooks, and fix them",
     "explain": "Say whether a tensor is a leaf, and why",
     "params": "Say which parameters will learn and why the others will not, without a run",
+    "observe": "Run a script for a few steps, and report on every parameter",
     "probe": "Run the few lines behind a tensor, and report what torch says",
     "run": "Run a script on two simulated GPUs",
     "graph": "Draw the autograd graph through a tensor, without running anything",

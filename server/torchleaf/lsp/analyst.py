@@ -22,6 +22,7 @@ from torchleaf.lsp.collector import Collector
 from torchleaf.lsp.entries import Entries, Entry
 from torchleaf.lsp.folders import Folders
 from torchleaf.lsp.keystrokes import OpenLine, after_edit
+from torchleaf.lsp.observed import Observed
 from torchleaf.lsp.preferences import Preferences
 from torchleaf.lsp.snapshot import Part, Snapshot
 from torchleaf.lsp.stored import StoredFindings
@@ -66,6 +67,7 @@ class Analyst:
         self.entries = Entries()
         self.closed = ClosedFiles(self.entries, self.workspace)
         self._stored = StoredFindings(self.entries, self.workspace, self._settings)
+        self.observed = Observed(self.entries, self.workspace)
         self.folders = Folders()
         self.encoding = "utf-16"
         self.knock_ons = 0
@@ -146,6 +148,7 @@ class Analyst:
             self._outdate(twin)
 
     def invalidate(self, paths: Set[str]) -> None:
+        self.observed.check()
         keys = self._keys_of(paths)
         self.closed.outdate(keys)
         for entry in self.entries.open_at(keys):

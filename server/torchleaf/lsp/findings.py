@@ -30,7 +30,7 @@ def diagnostics_of(analyst: Analyst, snapshot: Snapshot) -> Diagnostics:
         for origin, finding in analyst.findings(snapshot, as_shown=True)
         if analyst.home(finding.span, origin) is snapshot
     )
-    placed = [diagnostic(analyst, *merged) for merged in merge(here)]
+    placed = _with_observed(analyst, analyst.require(snapshot).key, merge(here), snapshot)
     found: Diagnostics = {part.uri: [] for part in snapshot.parts}
     if snapshot.parts:
         found[snapshot.location(0, 0).uri] += atop_document(analyst.preferences, snapshot)
@@ -41,13 +41,19 @@ def diagnostics_of(analyst: Analyst, snapshot: Snapshot) -> Diagnostics:
 
 def diagnostics_of_closed(analyst: Analyst, key: str) -> tuple[str, list[types.Diagnostic]]:
     """For a program or a settings file that is not open, with its URI."""
-    placed = [
-        diagnostic(analyst, *merged) for merged in merge(analyst.entries.findings_in_closed(key))
-    ]
+    placed = _with_observed(analyst, key, merge(analyst.entries.findings_in_closed(key)))
     faults = (fault for fault in analyst.preferences.faults if fault.path == key)
     items = [in_settings_file(fault, key, analyst.encoding) for fault in faults]
     items += sorted((item for _, item in placed), key=lambda item: item.range.start)
     return placed[0][0] if placed else analyst.folders.uri_of(key), items
+
+
+def _with_observed(
+    analyst: Analyst, key: str, found: list[Found], home: Snapshot | None = None
+) -> list[tuple[str, types.Diagnostic]]:
+    observed = analyst.observed.findings(key, (finding for _, finding in found))
+    found = found + [(home or origin, finding) for origin, finding in observed]
+    return [diagnostic(analyst, *one) for one in found]
 
 
 def diagnostic(

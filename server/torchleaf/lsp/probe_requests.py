@@ -38,13 +38,11 @@ def read_request(arguments: Any, settings: object) -> Request:
             raise ProbeError('the one argument must be {"uri", "position"}')
     merged = {**(settings if isinstance(settings, dict) else {}), **given}
     values = {key: value for key, value in merged.items() if value not in (None, "")}
-    backend = _typed(values, "backend", str, "auto")
-    if backend != "auto" and backend not in BACKENDS:
-        raise ProbeError(f"'backend' must be auto or one of {', '.join(BACKENDS)}")
+    backend = backend_in(values)
     launcher = _typed(values, "launcher", str, None)
     seconds, memory = (
-        _limit(values, "timeout", Options.seconds),
-        _limit(values, "memory", Options.memory),
+        limit_in(values, "timeout", Options.seconds),
+        limit_in(values, "memory", Options.memory),
     )
     return Request(
         uri,
@@ -75,13 +73,20 @@ def _inputs(written: list[object], are_settings: bool) -> dict[str, Input]:
     return {name: given._replace(is_optional=are_settings) for name, given in inputs}
 
 
+def backend_in(values: dict[str, Any]) -> str:
+    backend: str = _typed(values, "backend", str, "auto")
+    if backend != "auto" and backend not in BACKENDS:
+        raise ProbeError(f"'backend' must be auto or one of {', '.join(BACKENDS)}")
+    return backend
+
+
 def _typed(values: dict[str, Any], key: str, kind: type, default: object) -> Any:
     if key in values and not isinstance(values[key], kind):
         raise ProbeError(f"'{key}' must be of type {kind.__name__}")
     return values.get(key, default)
 
 
-def _limit(values: dict[str, Any], key: str, default: float) -> float:
+def limit_in(values: dict[str, Any], key: str, default: float) -> float:
     value = values.get(key, default)
     if not isinstance(value, int | float) or not 0 < value < LARGEST_LIMIT:
         raise ProbeError(f"'{key}' must be a positive number")

@@ -16,19 +16,19 @@ from torchleaf.lsp.session import Session
 @asynccontextmanager
 async def progress(
     session: Session, title: str, token: types.ProgressToken | None = None
-) -> AsyncIterator[Callable[[int, int], None]]:
-    """Gives a function to call with the number of files done, and their total."""
+) -> AsyncIterator[Callable[..., None]]:
+    """Gives a function to call with the number of files done and their total, or other words."""
     reports, task, last = session.work_done_progress, asyncio.current_task(), -1
     if token is None and session.capability("window.work_done_progress"):
         with suppress(JsonRpcException):
             await reports.create_async(made := f"torchleaf/{uuid4()}")
             token = made
 
-    def advance(done: int, total: int) -> None:
+    def advance(done: int, total: int, words: str = "") -> None:
         nonlocal last
         percentage = 100 * done // max(total, 1)
-        if token is not None and percentage > last:
-            last, text = percentage, f"{done:,} of {total:,} files"
+        if token is not None and (percentage > last or words):
+            last, text = percentage, words or f"{done:,} of {total:,} files"
             reports.report(token, types.WorkDoneProgressReport(message=text, percentage=percentage))
 
     if token is not None:

@@ -15,6 +15,7 @@ from torchleaf.lsp.features import (
     graph,
     hints,
     hover,
+    observe,
     params,
     probe,
     python,
@@ -40,6 +41,7 @@ _FEATURES = (
     graph,
     params,
     python,
+    observe,
 )
 # A message changes threads several times, and each time it waits this long for a busy worker.
 _SWITCH_SECONDS = 0.0005

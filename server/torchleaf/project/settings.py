@@ -13,6 +13,8 @@ from torchleaf.project.patterns import invalid_patterns
 SEVERITIES = ("error", "warning", "hint")
 FILE_NAMES = ("torchleaf.toml", "pyproject.toml")
 """The files that can hold settings. In one folder, the first wins."""
+RUN_ONLY_RULES = ("no-update", "non-finite-gradient", "wrong-derivative", "zero-gradient")
+"""Only `observe` reports these."""
 _KEYS = ("select", "ignore", "exclude", "python", "severity")
 
 
@@ -71,7 +73,7 @@ class SettingsLoader:
         base: str | None = None,
         lenient: bool = False,
     ) -> None:
-        self._rules = frozenset(rules)
+        self._rules = frozenset(rules).union(RUN_ONLY_RULES)
         self._origin = origin
         self._lenient = lenient
         given = {key: value for key, value in (overrides or {}).items() if value is not None}
@@ -107,9 +109,10 @@ class SettingsLoader:
 
     def _with_a_rule(self, settings: Settings, own: Settings, path: str | None) -> Settings:
         """A run of no rules would pass as clean. `own` is what the file at `path` says."""
-        if not self._rules or any(map(settings.enabled, self._rules)):
+        checked = self._rules.difference(RUN_ONLY_RULES)
+        if not checked or any(map(settings.enabled, checked)):
             return settings
-        if any(map(own.enabled, self._rules)):
+        if any(map(own.enabled, checked)):
             path = None
         if settings.select == frozenset():
             text = "'select' is empty, so no rule would run; name some, or leave it out to run all"

@@ -14,12 +14,11 @@ _AGENT = Path(__file__).parent / "agent" / "__init__.py"
 
 # Loads the agent by its path, so that nothing installed beside torchleaf becomes importable.
 # It is run again in each process that `multiprocessing` spawns.
-_LOAD_AGENT = f"""\
+_LOAD_PACKAGE = f"""\
 import importlib.util, sys
 spec = importlib.util.spec_from_file_location("_torchleaf_agent", {str(_AGENT)!r})
 sys.modules[spec.name] = importlib.util.module_from_spec(spec)
 spec.loader.exec_module(sys.modules[spec.name])
-from _torchleaf_agent import script
 """
 # `-c` puts the working folder on the path, where `python script` does not.
 _DROP_WORKING_FOLDER = "import sys\nif sys.path[0] == '': del sys.path[0]\n"
@@ -36,20 +35,32 @@ else:
 _INSPECT_SECONDS = 60
 
 
+def loader_of(module: str) -> str:
+    """Source that imports a module of the agent."""
+    package, _, name = f"_torchleaf_agent.{module}".rpartition(".")
+    return f"{_LOAD_PACKAGE}from {package} import {name}\n"
+
+
+def program(module: str, function: str, *args: object) -> str:
+    """For `python -c`: calls a function of the agent."""
+    name = module.rpartition(".")[2]
+    return f"{_DROP_WORKING_FOLDER}{loader_of(module)}{name}.{function}(*{args!r})"
+
+
 def run_script(python: str, script: str, args: Sequence[str], gpus: int = 2) -> int:
     """Do what `python script args...` does, with simulated GPUs. Returns its exit status.
 
     As in a shell, a script that a signal kills gives 128 plus the signal's number.
     """
-    _check_script(script)
-    _check_interpreter(python)
-    start = f"{_DROP_WORKING_FOLDER}{_LOAD_AGENT}script.main({_LOAD_AGENT!r}, {gpus})"
+    check_script(script)
+    check_interpreter(python)
+    start = program("script", "main", loader_of("script"), gpus)
     with subprocess.Popen([python, "-c", start, script, *args]) as child, _signals_for(child):
         status = child.wait()
     return status if status >= 0 else 128 - status
 
 
-def _check_script(script: str) -> None:
+def check_script(script: str) -> None:
     if not os.path.exists(script):
         raise ProbeError(f"cannot run {script}: no such file")
     if os.path.isdir(script):
@@ -58,7 +69,7 @@ def _check_script(script: str) -> None:
         raise ProbeError(f"cannot run {script}: permission denied")
 
 
-def _check_interpreter(python: str) -> None:
+def check_interpreter(python: str) -> None:
     try:
         output = subprocess.run(
             [python, "-c", _INSPECT],

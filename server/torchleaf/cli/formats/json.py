@@ -9,10 +9,10 @@ from torchleaf.cli.formats.marks import Mark, marks_of
 
 def write(findings: list[Finding], console: Console) -> None:
     # All but printable ASCII is escaped, so it suits any terminal and any encoding.
-    console.print(json.dumps([_finding(finding) for finding in findings], indent=2))
+    console.print(json.dumps([as_json(finding) for finding in findings], indent=2))
 
 
-def _finding(finding: Finding) -> dict[str, object]:
+def as_json(finding: Finding) -> dict[str, object]:
     at, *related = marks_of(finding)
     return {
         **_start(at),

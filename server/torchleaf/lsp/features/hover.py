@@ -39,10 +39,15 @@ async def hover(session: Session, params: types.HoverParams) -> types.Hover | No
             return verdict
         explanation = explain_at(report, span.start) if report else None
         probed = session.probes.at(snapshot, report, span.start) if report else None
-        tensor = explanation.span if explanation else probed[0] if probed else None
+        seen = session.analyst.observed.shape_at(snapshot, span.start)
+        if seen and explanation and seen[0].end != explanation.span.end:
+            seen = None
+        known = probed or seen
+        tensor = explanation.span if explanation else known[0] if known else None
         if tensor is None:
             return None
-        content = _content(session, explanation, probed[1].paragraph if probed else "")
+        from_runs = filter(None, [probed and probed[1].paragraph, seen and seen[1]])
+        content = _content(session, explanation, "\n\n".join(from_runs))
         return types.Hover(content, snapshot.location(tensor.start, tensor.end).range)
 
     asked = session.documents.snapshot(uri)

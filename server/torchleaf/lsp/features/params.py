@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import partial
+from typing import Any
 
 from lsprotocol import types
 
@@ -14,7 +15,7 @@ from torchleaf.lsp.snapshot import Snapshot
 from torchleaf.views.params.building import Tables
 from torchleaf.views.params.choosing import for_file, for_line, tables_of
 from torchleaf.views.params.json import as_json
-from torchleaf.views.params.text import as_lines
+from torchleaf.views.params.text import Line, as_lines
 
 PARAMS = "torchleaf.params"
 
@@ -37,9 +38,14 @@ def _tabulate(
         skipped = report.source.describe_skipped()
         why = f", of which some does not parse: {skipped}" if skipped else ""
         return f"no model or optimised tensor is known in this file{why}"
+    shown = listing(session, snapshot, as_lines(found, report.source))
+    return {"models": [as_json(table) for table in found], **shown}
+
+
+def listing(session: Session, snapshot: Snapshot, text: list[Line]) -> dict[str, Any]:
     locations: list[types.Location] = []
     lines = []
-    for parts, span in as_lines(found, report.source):
+    for parts, span in text:
         lines.append({"parts": parts, "node": len(locations) if span else None})
         locations += [location(session.analyst, snapshot, span)] if span else []
-    return {"models": [as_json(table) for table in found], "lines": lines, "locations": locations}
+    return {"lines": lines, "locations": locations}

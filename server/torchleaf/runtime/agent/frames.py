@@ -40,23 +40,23 @@ def user_traceback(traceback: TracebackType | None) -> TracebackType | None:
     return traceback
 
 
-def _clean(error: BaseException | None, seen: set[int]) -> None:
+def clean(error: BaseException | None, seen: set[int]) -> None:
     if error is not None and id(error) not in seen:
         seen.add(id(error))
         error.__traceback__ = user_traceback(error.__traceback__)
-        _clean(error.__cause__, seen)
-        _clean(error.__context__, seen)
+        clean(error.__cause__, seen)
+        clean(error.__context__, seen)
 
 
 def hide_from_tracebacks() -> None:
     report, report_in_thread = sys.excepthook, threading.excepthook
 
     def excepthook(kind: type[BaseException], error: BaseException, traceback: Any) -> None:
-        _clean(error, set())
+        clean(error, set())
         report(kind, error, error.__traceback__)
 
     def thread_excepthook(args: threading.ExceptHookArgs) -> None:
-        _clean(args.exc_value, set())
+        clean(args.exc_value, set())
         cleaned = (args.exc_type, args.exc_value, user_traceback(args.exc_traceback), args.thread)
         report_in_thread(threading.ExceptHookArgs(cleaned))
 

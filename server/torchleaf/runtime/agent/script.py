@@ -6,6 +6,7 @@ import builtins
 import os
 import sys
 import types
+from collections.abc import Callable
 from importlib.machinery import SourceFileLoader
 from typing import Any
 
@@ -14,15 +15,23 @@ from . import frames
 
 def main(load_agent: str, gpus: int = 2) -> None:
     """Run `sys.argv[1]`. `load_agent` is source that imports this module as `script`."""
+    frames.hide_from_tracebacks()
+    code = prepare()
+    simulate(load_agent, gpus)
+    become(code)
+
+
+def prepare() -> types.CodeType:
     del sys.argv[0]
     path = os.path.abspath(sys.argv[0])
     if not getattr(sys.flags, "safe_path", False):
         sys.path.insert(0, os.path.dirname(os.path.realpath(path)))
-    frames.hide_from_tracebacks()
     with open(path, "rb") as file:
-        code = compile(file.read(), path, "exec", dont_inherit=True)
-    simulate(load_agent, gpus)
+        return compile(file.read(), path, "exec", dont_inherit=True)
 
+
+def become(code: types.CodeType) -> None:
+    path = code.co_filename
     module = types.ModuleType("__main__")
     vars(module).update(
         __file__=path,
@@ -44,18 +53,18 @@ def simulate(load_agent: str, gpus: int = 2) -> None:
         print(f"torchleaf: {error}", file=sys.stderr)
         sys.exit(2)
     frames.hide_from_warnings()
-    _cover_spawned_processes(load_agent)
+    from .simulation import gpu_count
+
+    cover_spawned_processes(lambda: f"{load_agent}script.simulate({load_agent!r}, {gpu_count()})")
 
 
-def _cover_spawned_processes(load_agent: str) -> None:
+def cover_spawned_processes(source: Callable[[], str]) -> None:
     """A spawned process first unpickles its preparation data, so that can carry code to run."""
     from multiprocessing import spawn
 
-    from .simulation import gpu_count
-
     class RunOnArrival:
         def __reduce__(self) -> tuple[Any, ...]:
-            return exec, (f"{load_agent}script.simulate({load_agent!r}, {gpu_count()})", {})
+            return exec, (source(), {})
 
     prepare = spawn.get_preparation_data
 

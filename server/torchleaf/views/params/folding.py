@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
@@ -24,7 +25,16 @@ def folded(rows: Sequence[Row]) -> list[Row]:
 
 def _says(row: Row) -> Hashable:
     cause = row.cause and (row.cause.span.key, row.cause.message)
-    return row._replace(name="", cause=None), cause
+    seen = row.seen and row.seen._replace(shape=None, norm=None)
+    return row._replace(name="", cause=None, seen=seen), cause
+
+
+def _as_one(group: list[Row], name: str) -> Row:
+    """Its norm is that of all their gradients together."""
+    seen = group[0].seen
+    if seen and seen.norm is not None:
+        seen = seen._replace(norm=math.hypot(*(row.seen.norm or 0 for row in group if row.seen)))
+    return group[0]._replace(name=name, seen=seen)
 
 
 def _by_layer(name: str) -> str:
@@ -49,7 +59,7 @@ def _fold(rows: list[Row], shorten: Callable[[str], str]) -> list[Row]:
         inner = [row for row in rows if row.name.startswith(f"{name}.")]
         is_one = len({_says(row) for row in group + inner}) == 1
         is_worth = len(group) > 1 or shorten is _by_layer
-        found += [group[0]._replace(name=name)] if is_one and is_worth else group
+        found += [_as_one(group, name)] if is_one and is_worth else group
     return found
 
 
@@ -62,7 +72,7 @@ def _with_ranges(rows: list[Row]) -> list[Row]:
     for group in groups.values():
         numbers = [int(match[0]) for row in group if (match := _INDEX.search(row.name))]
         name = _INDEX.sub(_spans(sorted(numbers)), group[0].name, count=1)
-        found.append(group[0]._replace(name=name))
+        found.append(_as_one(group, name))
     return found
 
 

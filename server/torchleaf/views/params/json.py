@@ -30,6 +30,7 @@ def _row(row: Row) -> dict[str, Any]:
         "optimizers": None if row.optimizers is None else list(row.optimizers),
         "cause": row.cause and _place(row.cause),
         "note": row.note or None,
+        **(row.seen._asdict() if row.seen else {}),
     }
 
 

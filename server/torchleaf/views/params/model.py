@@ -12,8 +12,11 @@ Status: TypeAlias = Literal[
     "not registered",
     "stale",
     "cut off",
+    "non-finite",
+    "zero gradient",
     "no optimizer",
     "never stepped",
+    "not updated",
     "never used",
     "not known",
     "frozen",
@@ -23,6 +26,17 @@ Status: TypeAlias = Literal[
 STATUSES: tuple[Status, ...] = get_args(Status)
 """In the order of the table."""
 PROBLEMS = STATUSES[: STATUSES.index("not known")]
+_COUNTED = {"no optimizer": "in no optimizer", "zero gradient": "with a zero gradient"}
+
+
+class Seen(NamedTuple):
+    """What only a run can tell."""
+
+    shape: tuple[int, ...] | None
+    gradient: str | None
+    """One of "none", "zero", "finite" and "non-finite"."""
+    norm: float | None
+    updated: bool | None
 
 
 class Row(NamedTuple):
@@ -36,6 +50,7 @@ class Row(NamedTuple):
     note: str = ""
     """What it stands for, or what is not known of it."""
     is_presumed: bool = False
+    seen: Seen | None = None
 
     @property
     def label(self) -> str:
@@ -56,7 +71,7 @@ class Table(NamedTuple):
 
         def counted(status: Status) -> str:
             text: str = "learn" if status == "learns" and counts[status] > 1 else status
-            text = "in no optimizer" if status == "no optimizer" else text
+            text = _COUNTED.get(status, text)
             number = "all" if counts[status] == len(self.rows) > 1 else counts[status]
             return f"{number} {text}{' (presumed)' * (status in presumed)}"
 

@@ -12,6 +12,7 @@ from torchleaf.views.params.folding import folded
 from torchleaf.views.params.model import PROBLEMS, Row, Table
 
 _HEADINGS = "parameter", "verdict", "requires grad", "gets gradient", "optimizer"
+_SEEN_HEADINGS = "parameter", "verdict", "gradient", "norm", "optimizer", "changed"
 _ANSWERS = {True: "yes", False: "no", None: "?"}
 _STYLES: dict[str, Style] = {"not known": "caution", "frozen": "plain"}
 _MOST_IN_HOVER = 5
@@ -33,7 +34,7 @@ def _lines(table: Table, here: Source) -> list[Line]:
     if table.presumes:
         lines.append(Line([(f"  {table.presumes}", "faint")]))
     rows = folded(table.rows)
-    cells = [_HEADINGS, *map(_cells, rows)]
+    cells = [_SEEN_HEADINGS if rows[0].seen else _HEADINGS, *map(_cells, rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     padded = [[f"  {a:{b}}" for a, b in zip(row, widths, strict=True)] for row in cells]
     lines.append(Line([("".join(padded[0]).rstrip(), "faint")]))
@@ -52,6 +53,10 @@ def _lines(table: Table, here: Source) -> list[Line]:
 
 def _cells(row: Row) -> tuple[str, ...]:
     optimizers = "?" if row.optimizers is None else ", ".join(row.optimizers) or "none"
+    if seen := row.seen:
+        gradient = seen.gradient or "?", "" if seen.norm is None else f"{seen.norm:.3g}"
+        changed = _ANSWERS[seen.updated]
+        return _one_line(row.name), row.label, *gradient, _one_line(optimizers), changed
     facts = _ANSWERS[row.requires_grad], _ANSWERS[row.gets_gradient]
     return _one_line(row.name), row.label, *facts, _one_line(optimizers)
 
