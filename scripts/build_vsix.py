@@ -21,6 +21,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name, parse_wheel_filename
 
 from torchleaf import __version__
+from torchleaf.project.settings import RUN_ONLY_RULES
 from torchleaf.rules.base.catalogue import all_rules
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -101,7 +102,7 @@ def manifest() -> str:
     """The version and the rules' names are taken from the server, so that they cannot drift."""
     package = json.loads((CLIENT / "package.json").read_text())
     settings = package["contributes"]["configuration"]["properties"]
-    rules = sorted(all_rules())
+    rules = sorted([*all_rules(), *RUN_ONLY_RULES])
     for key in ("torchleaf.select", "torchleaf.ignore"):
         summaries = [all_rules()[rule].summary for rule in rules]
         settings[key]["items"] |= {"enum": rules, "markdownEnumDescriptions": summaries}

@@ -41,7 +41,7 @@ def cases(group, scratch):
                 yield f"{kind}/{path.parent.name}", path, kind != "quiet"
     else:
         shutil.copy(PROGRAMS / "field" / "unseen.py", scratch)
-        for path in sorted((PROGRAMS / "field").glob("*/*.py")):
+        for path in sorted((PROGRAMS / group).glob("*/*.py")):
             script = Path(shutil.copy(path, scratch))
             yield f"{path.parent.name}/{path.stem}", script, path.stem.endswith(".bug")
 
@@ -56,7 +56,7 @@ def outcome(seen, is_wrong):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("groups", nargs="+", choices=("field", "inputs", "projects"))
+    parser.add_argument("groups", nargs="+", choices=("field", "inputs", "projects", "cases"))
     parser.add_argument("--python", default=sys.executable, help="`projects` needs the frameworks")
     parser.add_argument("--steps", type=int, default=3)
     parser.add_argument("-k", default="", help="only names that contain this")

@@ -111,6 +111,8 @@ QUIET = {
     "a factor that starts at zero": loop(setup="nn.init.zeros_(net.late.weight)"),
     "a mask": loop("h = h.masked_fill(torch.eye(4, 3).to(device) > 0, -torch.inf).softmax(1)"),
     "straight through": loop("h = h + (h.round() - h).detach()"),
+    "a sum for the log": loop("a = net.late(h).sum(); a.backward(retain_graph=True); log = a + a"),
+    "scripted": loop(setup="net.early = torch.jit.script(net.early)"),
     "a logged value": loop("h.mean().item()"),
     "a checkpoint": loop(
         "h = checkpoint(net.early, h, use_reentrant=True)",

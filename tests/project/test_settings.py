@@ -71,7 +71,7 @@ def test_overrides_layer_as_in_ruff(tmp_path):
     [
         ("selct = []", "unknown key 'selct'; did you mean 'select'?"),
         ('ignore = ["LOST_LEAF"]', "unknown rule 'LOST_LEAF'; did you mean 'lost-leaf'?"),
-        ('select = ["E501"]', "choose from graph-cut, lost-leaf, non-leaf-grad"),
+        ('select = ["E501"]', "choose from graph-cut, lost-leaf, no-update"),
         ('severity = { lost-leaf = "warn" }', "did you mean 'warning'?"),
         ('severity = { lost-laef = "hint" }', "did you mean 'lost-leaf'?"),
         ('severity = "error"', "'severity' must be a table"),

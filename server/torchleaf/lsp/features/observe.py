@@ -125,7 +125,7 @@ def _prepare(session: Session, snapshot: Snapshot, request: Request) -> _Job | s
     except BadPython as error:
         return str(error)
     if python is None:
-        return "the environment has no Python interpreter; choose one in the setting `torchleaf.python`"
+        return "the environment has no Python; choose one in the setting `torchleaf.python`"
     sources = {entry.key: entry.snapshot.source for entry in analyst.entries.open.values()}
     # A notebook's cells are sent as they are. A script runs from its file.
     if not os.path.isfile(path) or not (

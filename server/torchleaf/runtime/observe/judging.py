@@ -51,6 +51,10 @@ def why_cut(cut: Cause) -> Related:
     return Related(cut.span, _CUTS[cut.reason].format(cut.operation))
 
 
+def why_spoilt(origin: Cause) -> Related:
+    return Related(origin.span, _ORIGINS[origin.reason].format(origin.operation))
+
+
 class Judge:
     def __init__(self, report: Raw, places: Places) -> None:
         self.report, self.places = report, places
@@ -258,7 +262,7 @@ class _Verdict:
             self.places.span(facts["last_step"], facts["last_pass"]), "it is not finite here"
         )
         if origin:
-            at = Related(origin.span, _ORIGINS[origin.reason].format(origin.operation))
+            at = why_spoilt(origin)
         return self.blame(
             "non-finite", "non-finite-gradient", "the gradient of {} is not finite", at
         )
@@ -303,7 +307,7 @@ class _Verdict:
         is_flat = _FLAT.fullmatch(flat.reason) and (self.holder or not self.judge.optimizers)
         if is_flat or (self.holder and self.judge.is_all_zero):
             return self.blame("zero gradient", "zero-gradient", "the gradient of {} is zero", at)
-        return "zero gradient", at, "it may be zero only at first"
+        return "not known", at, "it may be zero only at first"
 
     def _unheld(self) -> Outcome:
         facts, judge, peers = self.facts, self.judge, self.peers
@@ -346,7 +350,7 @@ class _Verdict:
             "the learning rate of {} is 0" if is_zero else "the steps of {} leave it as it is",
         )
         if holder["is_scheduled"]:
-            return "not updated", at, "the learning rate may still be warming up"
+            return "not known", at, "the learning rate may still be warming up"
         if holder["steps"] < 2 or not self.judge.moved.isdisjoint(facts["holders"]):
             return "not updated", at, ""
         note = "" if is_zero else f"a step may be too small for {facts['tensor'][1]} to hold"
@@ -378,9 +382,10 @@ class _Verdict:
         """It may also be waiting: for its turn in a GAN, or for gradients to accumulate."""
         ending, is_cleared = self.report["ending"], holder["clears"] > 1
         variable = self.places.name_at(holder["made"])
-        if variable and self.places.is_only_cleared(variable):
+        is_loop = self.judge.has_stepped or self.facts["reached"] > 1
+        if is_loop and variable and self.places.is_only_cleared(variable):
             return True
-        if self.judge.has_stepped or self.facts["reached"] < 2:
+        if self.judge.has_stepped or not is_loop:
             return False
         is_idle: bool = is_cleared and (ending == "patience" or holder["is_outrun"])
         return is_idle or not self.judge.is_stopped

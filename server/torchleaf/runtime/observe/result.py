@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import signal
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -18,13 +19,14 @@ from torchleaf.runtime.observe.judging import Judge, Mistake, Peers
 from torchleaf.runtime.observe.places import Places
 from torchleaf.runtime.observe.running import PATIENCE, Raw, Request, Watch, run
 from torchleaf.runtime.observe.shapes import Shapes
+from torchleaf.runtime.script import MOST_GPUS
 from torchleaf.source.notebook import Notebook
 from torchleaf.source.text import Source
 from torchleaf.views.params.folding import folded
 from torchleaf.views.params.json import as_json
 from torchleaf.views.params.model import Row, Table
 
-_BACKENDS = {"simulated": "simulated GPUs", "cpu": "the CPU"}
+_BACKENDS = {"simulated": "simulated GPUs", "simulated-no-data": "simulated GPUs", "cpu": "the CPU"}
 _MOST_NAMES = 3
 
 
@@ -73,6 +75,12 @@ def observe(
         fault = _first_line(report["error"]["message"])
         notes.append(f"The script was started again, since {report['backend']} failed: {fault}")
         request = request._replace(backend="simulated")
+        report = run(request, script, watch)
+    error = (report.get("error") or {}).get("message", "")
+    lacking = re.search(r"invalid device ordinal (\d+) .*simulated", error)
+    if lacking and request.gpus is None and not report.get("steps"):
+        request = request._replace(gpus=min(int(lacking[1]) + 1, MOST_GPUS))
+        notes.append(f"The script was started again, with {request.gpus} simulated GPUs.")
         report = run(request, script, watch)
     return judged(report, request, Places(script, read), settings, notes)
 
@@ -125,7 +133,7 @@ def _backend(report: Raw) -> str | None:
     return "cpu" if backend in ("cuda", "mps", "xpu") and devices == {"cpu"} else backend
 
 
-def _tables(report: Raw, places: Places) -> tuple[list[Table], list[tuple[Row, Mistake]]]:
+def _tables(report: Raw, places: Places) -> tuple[list[Table], list[tuple[str, Mistake]]]:
     judge, tables, mistakes = Judge(report, places), [], []
     loose = report.get("tensors", [])
     for model in [*report.get("models", ()), None]:
@@ -138,7 +146,12 @@ def _tables(report: Raw, places: Places) -> tuple[list[Table], list[tuple[Row, M
                 continue
             name = facts["name"] or _name(facts, places)
             row, mistake = judge.judge(name, facts, peers)
-            mistakes += [(row, mistake)] if mistake else []
+            if mistake:
+                # `0.weight` alone would not say whose it is.
+                owner = (
+                    model and name[0].isdigit() and (places.name_at(model["made"]) or model["name"])
+                )
+                mistakes.append((f"{owner}.{name}" if owner else name, mistake))
             # A tensor that only receives a gradient is an input.
             rows += [row] if mistake or is_trained or not is_plain else []
         if rows:
@@ -155,13 +168,13 @@ def _name(facts: Raw, places: Places) -> str:
     return ".".join(names) or places.span(facts["made"]).text[:40] or "?"
 
 
-def _findings(mistakes: list[tuple[Row, Mistake]]) -> Iterator[Finding]:
-    groups: dict[object, list[tuple[Row, Mistake]]] = defaultdict(list)
-    for row, mistake in mistakes:
-        groups[mistake.rule, mistake.at.span.key].append((row, mistake))
+def _findings(mistakes: list[tuple[str, Mistake]]) -> Iterator[Finding]:
+    groups: dict[object, list[tuple[str, Mistake]]] = defaultdict(list)
+    for name, mistake in mistakes:
+        groups[mistake.rule, mistake.at.span.key].append((name, mistake))
     for group in groups.values():
         mistake = group[0][1]
-        rows = folded([Row(name, "learns") for name in dict.fromkeys(row.name for row, _ in group)])
+        rows = folded([Row(name, "learns") for name in dict(group)])
         *names, last = [code(row.name) for row in rows[:_MOST_NAMES]]
         if rest := len(rows) - _MOST_NAMES:
             names, last = ([*names, last], f"{rest} more") if rest > 0 else (names, last)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from torchleaf.analysis.results import Finding, Related
 from torchleaf.rules.base.wording import code
-from torchleaf.runtime.observe.judging import why_cut
+from torchleaf.runtime.observe.judging import why_cut, why_spoilt
 from torchleaf.runtime.observe.places import Places
 from torchleaf.runtime.observe.running import Raw
 
@@ -78,6 +78,9 @@ def of_signs(report: Raw, places: Places) -> Iterator[Finding]:
                 added = (Related(span, "it is added here"),) if span != cause.span else ()
                 message = "a term of the loss has no gradient, so it trains nothing"
                 yield Finding(rule, "warning", message, *why_cut(cause), added)
+            case "spoilt" if cause:
+                message = "the loss is not finite"
+                yield Finding("non-finite-gradient", "warning", message, *why_spoilt(cause))
             case "derivative" if span:
                 message = "the loss is computed from a derivative that has no graph"
                 label = "this derivative is made without `create_graph=True`"

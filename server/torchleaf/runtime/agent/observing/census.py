@@ -14,7 +14,11 @@ from .ledger import Holder, Leaf, ledger
 from .values import describe, fingerprint
 
 Module = torch.nn.Module
-_WRAPPERS = {"DataParallel": "module", "DistributedDataParallel": "module"}
+_WRAPPERS = {
+    "DataParallel": "module",
+    "DistributedDataParallel": "module",
+    "OptimizedModule": "_orig_mod",
+}
 _MOVES = {"to", "cuda", "type", "type_as", "float", "double", "half"}
 _OWN = set(vars(Module())) | {"_flat_weights"}
 _LONGEST_CONTAINER = 1000
@@ -57,11 +61,11 @@ def take(is_final: bool) -> dict[str, Any]:
 
 
 def _children(module: Module) -> list[Module]:
-    return [child for child in module._modules.values() if child is not None]
+    return [child for child in dict(module._modules.items()).values() if child is not None]
 
 
 def _parameters(module: Module | None) -> list[Any]:
-    return [] if module is None else [*module._parameters.values()]
+    return [] if module is None else [one for _, one in module._parameters.items()]
 
 
 def _strays(module: Module, registered: set[int]) -> Iterator[tuple[str, Any, str, Any]]:
@@ -106,7 +110,6 @@ def _model(module: Module, strays: dict[int, list[Any]], holders: list[Holder]) 
     while inner := _WRAPPERS.get(type(module).__name__):
         is_strict |= not getattr(module, "find_unused_parameters", True)
         module = getattr(module, inner)
-    module = getattr(module, "_modules", {}).get("_orig_mod", module)
     rows = {id(one): _row(name, one, holders) for name, one in module.named_parameters()}
     for prefix, part in module.named_modules():
         for name, tensor, why, _ in strays.get(id(part), ()):

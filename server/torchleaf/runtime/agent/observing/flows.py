@@ -49,10 +49,11 @@ class Flow(NamedTuple):
     """Its `reason` is the operation's name."""
     kind: str = ""
     """The last operation that did more than reshape."""
-    passes: int = 0
     updates: int = 0
     is_view: bool = False
     terms: tuple[Term, ...] = ()
+    sums: tuple[tuple[Site | None, int], ...] = ()
+    """The additions that it comes straight from, each with the number of passes before it."""
     fed: Cause | None = None
     """The origin of its operands' non-finite values."""
 
@@ -183,11 +184,10 @@ def derive(result: torch.Tensor, call: Call, is_checked: bool) -> None:
     terms: tuple[Term, ...] = ()
     if result.numel() == 1:
         terms, exits_before[call.made.site] = _terms(call), len(exits)
-    if name in _SUMS or name in _SCALINGS:
-        _note_accumulation(call)
-    clocks = ledger.passes, ledger.updates
     notes: Any = node.metadata
-    notes[_KEY] = Flow(live, cuts, spoilt, call.made, kind, *clocks, is_view, terms, fed)
+    notes[_KEY] = Flow(
+        live, cuts, spoilt, call.made, kind, ledger.updates, is_view, terms, _sums(call), fed
+    )
 
 
 def _is_used_as_data(result: torch.Tensor, call: Call) -> bool:
@@ -241,10 +241,12 @@ def _terms(call: Call) -> tuple[Term, ...]:
     return tuple({term.cause: term for term in terms}.values())[:_MOST_TERMS]
 
 
-def _note_accumulation(call: Call) -> None:
-    """A sum that this line made before the last backward pass goes on growing."""
-    site = call.made.site
-    for flow in call.flows:
-        earlier = flow.made.site if flow.made and flow.live else None
-        if site and earlier and earlier[:2] == site[:2] and flow.passes < ledger.passes:
-            ledger.sign("accumulated", site)
+def _sums(call: Call) -> tuple[tuple[Site | None, int], ...]:
+    """Notes a sum that takes in its own result from before the last backward pass."""
+    name, site = call.made.reason, call.made.site
+    if name not in _SUMS and name not in _SCALINGS:
+        return ()
+    sums = dict(one for flow in call.flows for one in flow.sums)
+    if name in _SUMS and sums.setdefault(site, ledger.passes) < ledger.passes:
+        ledger.sign("accumulated", site)
+    return (*sums.items(),)[-_MOST_TERMS:]

@@ -191,6 +191,9 @@ def _begin(one: _Pass) -> None:
         one.hook()
     if one.accumulates and len(_running) == 1:
         for root, flow in zip(one.roots, one.flows):
+            harmless = ("mask", "inf") if ledger.has_scaler else ("mask",)
+            if flow.spoilt and flow.spoilt.reason not in harmless:
+                ledger.sign("spoilt", None, cause=flow.spoilt)
             for term in flow.terms:
                 one.note_term(term)
             if flow.made and (site := flow.made.site):
