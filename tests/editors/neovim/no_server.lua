@@ -9,7 +9,7 @@ vim.cmd.edit("train.py")
 vim.cmd.Torchleaf("probe")
 t.contains(said, "not attached")
 vim.cmd.Torchleaf("prob")
-t.contains(said, "cancel, check, fix, graph, params, probe, slice, verify")
+t.contains(said, "cancel, check, fix, graph, observe, params, probe, slice, verify")
 assert(vim.deep_equal(vim.fn.getcompletion("Torchleaf s", "cmdline"), { "slice" }))
 
 vim.lsp.config("torchleaf", { cmd = { "not-installed", "server" } })
