@@ -102,9 +102,11 @@ def manifest() -> str:
     """The version and the rules' names are taken from the server, so that they cannot drift."""
     package = json.loads((CLIENT / "package.json").read_text())
     settings = package["contributes"]["configuration"]["properties"]
-    rules = sorted([*all_rules(), *RUN_ONLY_RULES])
+    about = {name: rule.summary for name, rule in all_rules().items()}
+    about |= dict.fromkeys(RUN_ONLY_RULES, "Only `observe` reports this.")
+    rules = sorted(about)
     for key in ("torchleaf.select", "torchleaf.ignore"):
-        summaries = [all_rules()[rule].summary for rule in rules]
+        summaries = [about[rule] for rule in rules]
         settings[key]["items"] |= {"enum": rules, "markdownEnumDescriptions": summaries}
     severity = settings["torchleaf.severity"]
     severity["properties"] = dict.fromkeys(rules, severity["additionalProperties"])
