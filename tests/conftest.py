@@ -1,6 +1,8 @@
 """No test, and no process that one starts, may touch the user's cache or another test's."""
 
 import itertools
+import os
+import re
 
 import pytest
 
@@ -21,3 +23,15 @@ def cache_folder(caches, monkeypatch):
     folder = caches / str(next(_numbers))
     monkeypatch.setenv("TORCHLEAF_CACHE_DIR", str(folder))
     return folder
+
+
+@pytest.fixture(autouse=True)
+def no_links_on_windows(monkeypatch):
+    """Windows lets few users make them, and Wine only pretends to."""
+
+    def skip(_, link, *more, **options):
+        if not re.search(r"\wcurrent$", str(link)):  # pytest makes one for each temporary folder.
+            pytest.skip("needs symbolic links")
+
+    if os.name == "nt":
+        monkeypatch.setattr(os, "symlink", skip)

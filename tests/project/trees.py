@@ -16,7 +16,7 @@ def write(root: Path, files: dict[str, str]) -> None:
     for name, text in files.items():
         path = root / name
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(dedent(text), encoding="utf-8")
+        path.write_text(dedent(text), encoding="utf-8", newline="\n")
 
 
 def executable(path: Path, text: str = "#!/bin/sh\n") -> Path:

@@ -179,4 +179,8 @@ def path_of(uri: str) -> str | None:
         path = to_fs_path(uri)
     except ValueError:
         return None
-    return os.path.abspath(path) if path and "\0" not in path else None
+    if not path or "\0" in path:
+        return None
+    # pygls gives a small drive letter, and Windows a capital one for the files that imports reach.
+    drive, rest = os.path.splitdrive(os.path.abspath(path))
+    return (drive.upper() if drive.endswith(":") else drive) + rest

@@ -4,21 +4,23 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable
-
-from pygls.uris import from_fs_path
+from pathlib import Path
+from urllib.parse import quote
 
 from torchleaf.lsp.documents import path_of
-from torchleaf.project.disk import is_inside, real_path
+from torchleaf.project.disk import absolute, is_inside, real_path
 
 
 class Folders:
     def __init__(self, uris: Iterable[str | None] = ()) -> None:
-        self.paths = list(dict.fromkeys(filter(None, map(path_of, filter(None, uris)))))
+        self._uris = {path: uri for uri in filter(None, uris) if (path := path_of(uri))}
+        self.paths = list(self._uris)
 
     def uri_of(self, path: str) -> str:
-        """A workspace may lie behind a link, and the editor knows its files only by that name."""
+        """As the editor spells its folder, which may be a link, or on a drive `c%3A` or `C:`."""
         for name in (real_path(path), path):
-            for folder in self.paths:
+            for folder, uri in self._uris.items():
                 if is_inside(name, real := real_path(folder)):
-                    return from_fs_path(os.path.join(folder, os.path.relpath(name, real))) or ""
-        return from_fs_path(path) or ""
+                    below = os.fsencode(os.path.relpath(name, real).replace(os.sep, "/"))
+                    return f"{uri.removesuffix('/')}/{quote(below)}"
+        return Path(absolute(path)).as_uri()

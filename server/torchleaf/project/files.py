@@ -170,11 +170,21 @@ def _replace(path: str, old: bytes, new: bytes) -> None:
         with open(path, "rb") as current:
             if current.read(len(old) + 1) != old:
                 raise SourceError(_CHANGED)
-        os.replace(temporary, path)
+        _rename(temporary, path)
     except BaseException:
         with suppress(OSError):
             os.unlink(temporary)
         raise
+
+
+def _rename(temporary: str, path: str) -> None:
+    try:
+        os.replace(temporary, path)
+    except PermissionError:
+        if os.name != "nt":
+            raise
+        # Windows says "access is denied", though the file has just been found to be writable.
+        raise SourceError("not fixed: another program has it open; close it there") from None
 
 
 def _copy_metadata(path: str, temporary: str, status: os.stat_result) -> None:

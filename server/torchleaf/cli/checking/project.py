@@ -14,7 +14,7 @@ from torchleaf.check.cache import Cache, Slot
 from torchleaf.cli.checking.job import Job
 from torchleaf.cli.checking.outcomes import Outcome
 from torchleaf.project.discovery import is_excluded_or_installed
-from torchleaf.project.disk import absolute, canonical, is_inside, real_path
+from torchleaf.project.disk import canonical, is_inside, real_path
 from torchleaf.project.resolver import Receipt
 from torchleaf.project.settings import Settings, SettingsError, SettingsLoader
 from torchleaf.project.workspace import Workspace
@@ -95,6 +95,6 @@ class Project:
         return None if self.is_excluded(path) else self.settings_of(path)
 
     def _spelling(self, path: str) -> str:
-        here = absolute(os.curdir)
+        here = real_path(os.curdir)
         nearby = os.path.relpath(path, here) if is_inside(path, here) else path
         return self.spellings.get(real_path(path), nearby)

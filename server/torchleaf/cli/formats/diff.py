@@ -1,5 +1,6 @@
 """What `--fix` would change, as a unified diff."""
 
+import os
 from collections.abc import Iterator
 from difflib import diff_bytes, unified_diff
 from io import BytesIO
@@ -23,7 +24,7 @@ def write_diff(path: str, rewrite: Rewrite, console: Console) -> None:
         _show(path, file.source.text, fixed.text, console)
     else:
         # `patch` needs the file's own bytes.
-        name = console.plain(path).encode()
+        name = (path if path.isprintable() else console.plain(path)).replace(os.sep, "/").encode()
         console.write_bytes(b"".join(_patch(name, file.data, data)))
 
 
