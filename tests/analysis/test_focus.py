@@ -81,11 +81,19 @@ def test_it_knows_the_new_text(old, new, place, facts):
         ("y = x * 2", "y = x.detach()", "loss ="),
         ("def scaled(x)", "@torch.no_grad()\ndef scaled(x)", "y ="),
         ("def scaled(x)", "def scaled(z, x=None)", "y ="),
+        ("def scaled(x)", "def scaled(*x)", "y ="),
         ("y = x * 2", "y = scaled(x.detach()) if x.requires_grad else x", "y ="),
     ],
 )
 def test_it_declines_where_the_stored_state_holds_old_code(old, new, place):
     assert early(old, new, place) is None
+
+
+def test_a_new_caller_replaces_the_typical_one():
+    text = "import torch\ndef loss(x):\n    y = x.sum()\ndef main():\n    pass\n"
+    last, edited = report(text).analysis, text.replace("pass", "loss(torch.ones(1))")
+    assert explain_early(last, Source("train.py", text), text.index("y ="))
+    assert not explain_early(last, Source("train.py", edited), text.index("y ="))
 
 
 def test_one_answer_leaves_nothing_behind_for_the_next():

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from torchleaf.analysis.core.machine import Machine
 
 _REGISTERS = (
-    "frame entry path budget nesting entered reached general turns gpu_branch handled supposed "
+    "frame path budget nesting entered reached general turns gpu_branch handled supposed "
     "unseen_backward unseen_retain has_frozen last_backward replica"
 ).split()
 _read_registers = attrgetter(*_REGISTERS)
@@ -33,7 +33,7 @@ class Moment(NamedTuple):
     earliest: int
     """The number of the statement's first moment, which may be a more remote one."""
     remoteness: int
-    is_leftover: bool
+    entry: Entry
     registers: tuple[Any, ...]
     doubted: frozenset[str]
     detour: int
@@ -63,7 +63,7 @@ class Timeline:
             self.count,
             known.earliest if known else self.count,
             m.remoteness,
-            entry.kind == "leftover",
+            entry,
             _read_registers(m),
             m.frame.doubted,
             entry.detour,
@@ -81,7 +81,7 @@ class Timeline:
         self._go_to(moment.number)
         for name, value in zip(_REGISTERS, moment.registers, strict=True):
             setattr(m, name, value)
-        (covered, covered_here, met), entry = moment.sizes, m.entry
+        (covered, covered_here, met), entry = moment.sizes, moment.entry
         # A glance is only for hover on its own lines, so none is taken again.
         m.coverage = {
             key: around

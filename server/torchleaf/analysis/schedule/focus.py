@@ -22,7 +22,8 @@ from torchleaf.analysis.schedule.budgets import earn
 from torchleaf.analysis.schedule.entry import Analysis
 from torchleaf.analysis.schedule.observations import Observations
 from torchleaf.source.index import statements_at
-from torchleaf.source.syntax import DEFINITIONS, FUNCTIONS, blocks_of, code_in, header
+from torchleaf.source.skipped import Skipped
+from torchleaf.source.syntax import DEFINITIONS, FUNCTIONS, blocks_of, children, code_in, header
 from torchleaf.source.text import Source
 
 
@@ -68,12 +69,12 @@ def _unchanged(
     assert timeline is not None
     if old is None:
         return None
-    until = timeline.count
-    if levels:
-        edited = levels[-1]
-        moment = timeline.moments.get(edited.old[min(edited.start, len(edited.old) - 1)])
-        until = moment.earliest if moment else -1
-    return last.observations.first(dict(zip(header(old), header(holders[-1]), strict=True)), until)
+    twins = dict(zip(header(old), header(holders[-1]), strict=True))
+    if not levels:
+        return last.observations.first(twins)
+    edited = levels[-1]
+    moment = timeline.moments.get(edited.old[min(edited.start, len(edited.old) - 1)])
+    return last.observations.first(twins, before=moment) if moment else None
 
 
 def _rerun(
@@ -90,7 +91,7 @@ def _rerun(
     end = level.new.index(holder)
     start = min(level.start, end, len(level.old) - 1)
     moment = timeline.moments.get(level.old[start])
-    if moment is None or moment.is_leftover:
+    if moment is None or moment.entry.kind == "leftover":
         return None
     function = next((n for n in reversed(holders[:depth]) if isinstance(n, FUNCTIONS)), None)
     site = Site(source, function)
@@ -98,7 +99,7 @@ def _rerun(
     # A function that calls itself has run its old text.
     if not timeline.m.entry.callers.keys().isdisjoint(edited):
         return None
-    return observations.first({node: node for node in header(holders[-1])}, 0)
+    return observations.first({node: node for node in header(holders[-1])})
 
 
 def _run(
@@ -135,10 +136,10 @@ class _Comparison(NamedTuple):
         while changed := list(self._changed_blocks(old, new)):
             level = changed[0]
             if len(changed) > 1 or not level.old:
-                return found or [_Level([ast.Pass()], [], 0)]
+                return found
             found.append(level)
             olds, news = level.old[level.start :], level.new[level.start :]
-            if not olds or len(olds) != len(news) or not self._has_same_header(olds[0], news[0]):
+            if not olds or len(olds) != len(news) or not _has_same_header(olds[0], news[0]):
                 return found
             if self._same_start(olds[1:], news[1:]) < len(olds) - 1:
                 return found
@@ -155,13 +156,12 @@ class _Comparison(NamedTuple):
             if holder not in news:
                 return None
             at, behind = news.index(holder), len(news) - news.index(holder)
-            if behind <= self._same_start(olds[::-1], news[::-1]) and at >= self._same_start(
-                olds, news
-            ):
+            same = self._same_start(olds, news)
+            if at >= same and behind <= self._same_start(olds[::-1], news[::-1]):
                 at = len(olds) - behind
-            elif at >= min(len(olds), self._same_start(olds, news) + 1):
+            elif at > same or at == len(olds):
                 return None
-            if not self._has_same_header(olds[at], holder):
+            if not _has_same_header(olds[at], holder):
                 return None
             old, new = olds[at], holder
         return old if isinstance(old, ast.stmt) else None
@@ -180,23 +180,23 @@ class _Comparison(NamedTuple):
     def _is_same(self, old: ast.stmt, new: ast.stmt) -> bool:
         return type(old) is type(new) and _text(self.before, old) == _text(self.after, new)
 
-    def _has_same_header(self, old: ast.stmt, new: ast.stmt) -> bool:
-        return _outline(self.before, old) == _outline(self.after, new)
-
 
 def _text(source: Source, node: ast.stmt) -> list[str]:
     return [source.span(part).text for part in (*getattr(node, "decorator_list", ()), node)]
 
 
-def _outline(source: Source, node: ast.stmt) -> object:
-    """All of a statement but the statements inside it."""
-    blocks = len(list(blocks_of(node)))
-    if not blocks:
-        return type(node), source.span(node).text
+def _has_same_header(old: ast.stmt, new: ast.stmt) -> bool:
+    if any(blocks_of(old)):
+        return _outline(old) == _outline(new)
+    return not isinstance(old, Skipped) and ast.dump(old) == ast.dump(new)
+
+
+def _outline(node: ast.AST) -> object:
+    """All of a statement or a clause but the statements inside it."""
     parts = [
-        ast.dump(part)
-        if isinstance(part, ast.expr | ast.arg)
-        else (type(part), getattr(part, "name", None))
-        for part in header(node)
+        _outline(part) if isinstance(part, ast.ExceptHandler | ast.match_case) else ast.dump(part)
+        for part in children(node)
+        if not isinstance(part, ast.stmt)
     ]
-    return blocks, parts
+    clauses = [bool(getattr(node, field, None)) for field in ("orelse", "finalbody")]
+    return type(node), getattr(node, "name", None), clauses, parts

@@ -15,7 +15,7 @@ from torchleaf.analysis.core.machine import Machine
 from torchleaf.analysis.core.places import Node, Place, Site
 from torchleaf.analysis.core.snapshots import Snapshot
 from torchleaf.analysis.core.tensors import FACTS, UNKNOWN_FACTS, UNKNOWN_GRAD, Presumed, Tensor
-from torchleaf.analysis.core.timeline import Timeline
+from torchleaf.analysis.core.timeline import Moment, Timeline
 from torchleaf.analysis.core.unknowns import Why
 from torchleaf.analysis.core.values import Unknown, Value
 from torchleaf.analysis.pytorch.gradients import grad_state
@@ -37,6 +37,11 @@ class Record(NamedTuple):
     kept: _Kept
     moments: int
     """How many the timeline had by then."""
+
+    def precedes(self, moment: Moment) -> bool:
+        """Another entry's does not count: an edit may give its function a real caller."""
+        is_related = self.entry is moment.entry or self.entry.kind == "top level"
+        return is_related and self.moments <= moment.earliest
 
     @property
     def is_glance(self) -> bool:
@@ -86,16 +91,18 @@ class Observations:
             moments = self.timeline.count if self.timeline else 0
             records.append(Record(m.entry, site, remoteness, value, kept, moments))
 
-    def first(self, twins: Mapping[ast.AST, ast.AST], moments: int) -> Observations | None:
+    def first(
+        self, twins: Mapping[ast.AST, ast.AST], before: Moment | None = None
+    ) -> Observations | None:
         """Only the first values of some nodes, each filed under its twin in a newer tree.
 
-        None if there are none, or if one came after this many moments.
+        None if there are none, or if one is not from `before` a moment.
         """
         found = Observations(self._m)
         for node, twin in twins.items():
             if isinstance(node, Node) and isinstance(twin, Node) and node in self.records:
                 record = self.nearest(node)[0]
-                if record.moments > moments:
+                if before and not record.precedes(before):
                     return None
                 found.records[twin] = [record]
                 if may_be_tensor(record.value):
