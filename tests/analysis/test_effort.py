@@ -57,3 +57,20 @@ def visits(text):
 def test_passes_of_a_loop(title):
     passes, text = PASSES[title]
     assert visits(text) == passes
+
+
+ZOO = "def build(depth, wide=False):\n    return nn.Linear(HERE, depth)\n" + "".join(
+    f"def net{depth}():\n    model = build({depth})\n    return model\n" for depth in range(20)
+)
+VARIANTS = {
+    "they differ only in constants": (3, ""),
+    "one has a new keyword": (4, "def big():\n    return build(1, wide=True)"),
+    "one uses what it builds": (4, "def test():\n    model = build(1)\n    return model(1)"),
+    "one makes a tensor": (4, "def other():\n    return build(torch.ones(1))"),
+}
+
+
+@pytest.mark.parametrize("title", VARIANTS)
+def test_functions_that_only_hand_constants_on(title):
+    calls, more = VARIANTS[title]
+    assert visits(ZOO + more) == calls

@@ -18,6 +18,9 @@ STEPS_PER_NODE = 8
 """Code brings these when it first runs, so that the start of a file cannot starve its end."""
 TRAINING_STEPS, TRAINING_STEPS_PER_NODE = 3000, 40
 """In their place, for code that deals with gradients. Its mistakes show on later passes."""
+MOST_VARIANTS = 3
+"""Functions that nothing calls, and that only hand constants on to the same one, are followed this
+often. A model zoo has hundreds, and each would build a whole model."""
 GLANCE_STEPS = 1500
 """For a branch that constants rule out, which is run for hover's sake."""
 COSTLY_PASS = 3000

@@ -17,6 +17,7 @@ _CLAUSES: dict[Reason, str] = {
     "too deep": "is nested too deeply to be followed",
     "out of steps": "was cut short to keep the analysis quick",
     "no tensors": "is passed over because it seems to handle no tensors",
+    "variant": "is passed over because other functions have made much the same call",
     "argument": "is an argument whose value is not known",
     "may change": "other code may change before this runs",
     "not run": "is set by code that was not analysed",

@@ -104,6 +104,8 @@ class Machine(State):
         self.entry = Entry("top level")
         self.coverage: Coverage = {}
         """Of all entries so far."""
+        self.variants: dict[Node, list[set[str]]] = {}
+        """For each function: the words of those that nothing calls, and that end by calling it."""
         self.nesting = 0
         self.entered = 0
         """When the running function that nothing calls was entered. Zero at the top level."""

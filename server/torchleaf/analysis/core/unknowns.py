@@ -15,6 +15,7 @@ Reason: TypeAlias = Literal[
     "too deep",
     "out of steps",
     "no tensors",
+    "variant",
     # A name or attribute has no known value.
     "argument",
     "may change",

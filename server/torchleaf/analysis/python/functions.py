@@ -192,7 +192,7 @@ def _reach_of(function: Function) -> Reach:
 
 def pass_over(function: Function, call: Call, reason: Reason) -> Value:
     """Leaves a call of one of the project's functions unfollowed."""
-    m, is_cut_short = call.m, reason not in ("abstract", "no tensors")
+    m, is_cut_short = call.m, reason not in ("abstract", "no tensors", "variant")
     if is_cut_short and m.reached:
         m.cover("cut short", function.node)
     reach = _reach_of(function) if is_cut_short else Reach.FOREIGN

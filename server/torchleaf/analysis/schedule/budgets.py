@@ -16,7 +16,7 @@ from torchleaf.analysis.core.machine import Machine
 from torchleaf.analysis.core.values import Function, Value
 from torchleaf.analysis.python.functions import invoke, pass_over
 from torchleaf.analysis.results import Visit
-from torchleaf.analysis.schedule.relevance import handles_no_tensors
+from torchleaf.analysis.schedule.relevance import handles_no_tensors, is_another_variant
 from torchleaf.source.effects import effects_of
 from torchleaf.source.index import is_script
 from torchleaf.source.syntax import LOOPS
@@ -75,6 +75,8 @@ def _call(function: Function, call: Call) -> Value:
     is_own = function.source is m.source
     if _is_optional(m, function) and handles_no_tensors(function, call):
         return pass_over(function, call, "no tensors")
+    if m.entered and m.frame.site.source is m.source and is_another_variant(function, call):
+        return pass_over(function, call, "variant")
     before, parked = m.budget, entry.parked
     if is_own == (parked is None):
         return _paid(function, call)
