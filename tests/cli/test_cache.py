@@ -252,9 +252,9 @@ def test_two_processes_share_it(project, run):
     project({f"{number}.py": BUGGY for number in range(6)})
     command, pipe = [*COMMAND, "check", "--output-format=concise"], subprocess.PIPE
     both = [subprocess.Popen(command, stdout=pipe, stderr=subprocess.DEVNULL) for _ in range(2)]
-    outputs = [process.communicate(timeout=120)[0] for process in both]
+    outputs = [process.communicate(timeout=120)[0].splitlines() for process in both]
     result, analysed = run("--output-format=concise")
-    assert (outputs, analysed) == ([result.data] * 2, [])
+    assert (outputs, analysed) == ([result.data.splitlines()] * 2, [])
 
 
 def test_a_change_to_torchleaf_itself_is_noticed(project, run, tmp_path_factory, monkeypatch):

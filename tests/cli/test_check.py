@@ -178,9 +178,10 @@ def test_the_environment_is_shown_on_request(project, cli, tmp_path, monkeypatch
         monkeypatch.delenv(name, raising=False)
     project({"setup.py": "", "a.py": "", "b/torchleaf.toml": 'python = "../env"', "b/c.py": ""})
     own, other = make_venv(tmp_path / ".venv", {"torch/a.py": ""}), make_venv(tmp_path / "env")
+    own, other = own / "bin/python", other / "bin/python"
     assert "Used" not in cli("check").err
     assert cli("check", "--show-environment").err.splitlines()[-2:] == [
-        f"Used {own}/bin/python for 2 files, because it lies in the project. It has torch.",
-        f"Used {other}/bin/python for 1 file, because `--python` or the `python` setting names it."
+        f"Used {own} for 2 files, because it lies in the project. It has torch.",
+        f"Used {other} for 1 file, because `--python` or the `python` setting names it."
         " It has no torch.",
     ]

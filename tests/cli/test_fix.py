@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 from pathlib import Path
@@ -101,6 +102,7 @@ def test_piped_text_is_fixed_onto_stdout(project, cli):
         assert cli("check", "--fix", "-", stdin=data).data == data
 
 
+@pytest.mark.skipif(os.name == "nt" and not shutil.which("git"), reason="needs git")
 def test_diff_writes_nothing_and_applies_as_a_patch(project, cli):
     data = f"# coding: latin-1\n# é\n{BUGGY}".rstrip().replace("\n", "\r\n").encode("latin-1")
     for name in ("a b.py", "fixed.py"):

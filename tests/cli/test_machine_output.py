@@ -62,7 +62,7 @@ def test_sarif_from_a_subfolder_names_paths_from_the_root_and_lists_failures(
         False,
         ["a/gone.py", "a/bad.ipynb"],
     )
-    assert "no such file" in failures[0]["message"]["text"]
+    assert "not a valid notebook" in failures[1]["message"]["text"]
     (run,) = cli("check", "--output-format=sarif", "b").json["runs"]
     assert run["invocations"] == [{"executionSuccessful": True, "toolExecutionNotifications": []}]
 

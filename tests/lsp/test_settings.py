@@ -1,5 +1,6 @@
 """The project's settings, and the editor's on top."""
 
+import os
 import sys
 
 import pytest
@@ -115,7 +116,7 @@ async def test_a_misspelt_rule_in_the_editor_leaves_its_other_settings(editor, t
         ({"inlayHints": "al"}, "did you mean 'all'?"),
         ({"diagnosticMode": "Workspace"}, "did you mean 'workspace'?"),
         ({"hover": "no"}, "'hover' must be true or false"),
-        ({"python": "/no/such/python"}, "/no/such/python"),
+        ({"python": "/no/such/python"}, os.path.abspath("/no/such/python")),
     ],
 )
 async def test_broken_editor_settings_give_one_message(editor, tmp_path, settings, expected):

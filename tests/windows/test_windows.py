@@ -107,6 +107,6 @@ async def test_the_server_with_either_spelling_of_a_drive(root, drive):
         assert [one.code for one in await editor.shown(maker)] == ["non-leaf-optimizer"]
         [fix, *_] = await editor.actions(maker, "zeros", only=["quickfix"])
         editor.apply(fix)
-        assert await editor.shown(maker) == []
+        await editor.cleared(maker)
     finally:
         await editor.quit()
