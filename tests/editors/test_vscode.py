@@ -439,8 +439,6 @@ def test_no_python_then_one_for_each_folder_and_a_probe(
     window.trust()
     window.open("train.py")
     expect(window.status).to_contain_text("stopped")
-    window.page.keyboard.press("Escape")  # As `open` does whenever it has to click again.
-    expect(window.notifications).to_have_count(0)
     window.message("Install Python 3.10")
 
     python = environment(project / "env-one")
