@@ -257,6 +257,7 @@ def test_observe_needs_trust_is_cancelled_and_then_run(open_window: Opener, proj
     window.run("torchleaf: Observe This Script")
     expect(window.notifications.filter(has_text="not trusted").first).to_be_visible()
     window.trust()
+    window.open("train.py")
 
     def observe(args: str) -> None:
         window.go_to(1, 1)
@@ -266,8 +267,8 @@ def test_observe_needs_trust_is_cancelled_and_then_run(open_window: Opener, proj
         box.press("Enter")
 
     observe("'never ends'")
-    progress = window.notifications.filter(has_text="1 of 3 steps")
-    progress.get_by_role("button", name="Cancel").click()
+    expect(window.notifications.filter(has_text="1 of 3 steps")).to_be_visible()
+    window.page.get_by_role("button", name="Cancel").click()
     process = Path("/proc", (project / "pid").read_text())
     until(lambda: not process.exists(), "the script's end")
     observe("round")

@@ -197,6 +197,19 @@ def test_an_error_keeps_the_report_so_far(observe):
     assert seen.error.count("File ") == 1 and seen.error.endswith("pop from empty list\n")
 
 
+def test_shapes_belong_to_their_own_expressions(observe):
+    seen = observe("""
+        def use(a, b, c, d):
+            return F.dropout(a, 0.1).sum() + torch.mv(b, c).sum() + d.split(1)[0]
+        use(torch.ones(2), torch.ones(3, 4), torch.ones(4), torch.ones(5))
+    """)
+    source = seen.sources[0]
+    places = "a, b", "b, c)", "c)", "d.split", "mv(", "F.drop", "torch.mv"
+    found = [seen.shapes.at(source, source.text.index(place)) for place in places]
+    shapes = [one and one[1].split("`")[1] for one in found]
+    assert shapes == ["[2]", "[3, 4]", "[4]", "[5]", "[3]", None, None]
+
+
 def test_an_ignore_comment(observe):
     assert not observe(loop("h = h.round() + 1  # torchleaf: ignore[zero-gradient]")).findings
 

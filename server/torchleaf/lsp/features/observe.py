@@ -103,7 +103,7 @@ async def _answer(
 
         def report(steps: int, passes: int) -> None:
             if not stop.is_set():
-                text = f"{steps} of {request.steps} steps, {passes} backward passes"
+                text = f"{steps} of {request.steps} steps, backward passes: {passes}"
                 advance(steps, request.steps, text)
 
         def on_progress(steps: int, passes: int) -> None:

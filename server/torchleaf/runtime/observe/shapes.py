@@ -79,12 +79,7 @@ def _parts(
         case ast.Assign([target]) | ast.AnnAssign(target) | ast.AugAssign(target):
             yield target, result
         case ast.Call(func, given) if not any(isinstance(one, ast.Starred) for one in given):
-            # A method's tensor comes first, and `forward` of a layer is not told apart from it.
-            extra = len(args) - len(given) - len(node.keywords)
-            if extra == 1 and isinstance(func, ast.Attribute):
-                yield from zip([func.value, *given], args, strict=False)
-            elif len(args) == len(given) or extra == 0:
-                yield from zip(given, args, strict=False)
+            yield from zip([getattr(func, "value", func), *given], args, strict=False)
         case ast.BinOp(left, _, right) if len(args) == 2 and all(args):
             yield from zip([left, right], args, strict=True)
         case ast.Subscript(owner) | ast.Attribute(owner) if args:

@@ -81,6 +81,9 @@ def _watched(func: Any, name: str, args: Sequence[Any], kwargs: dict[str, Any]) 
     elif call:
         with aside():
             _after(call, is_direct, kwargs, result)
+            if is_direct and call.made.site:
+                is_function = getattr(func, "__module__", None) not in (None, "torch._tensor")
+                _note_shapes(call.made.site, [None] * is_function + [*args], result)
     return result
 
 
@@ -152,8 +155,6 @@ def _after(call: Call, is_direct: bool, kwargs: dict[str, Any], result: Any) -> 
     is_tracking = name == "batch_norm" and kwargs.get("training") and kwargs.get("momentum")
     if is_tracking and call.args[1] is not None and kwargs.get("weight") is not None:
         ledger.leaf(kwargs["weight"]).tracks = site
-    if is_direct and site:
-        _note_shapes(site, call.args, result)
 
 
 def _leave(call: Call) -> None:
@@ -191,6 +192,7 @@ def _write(target: torch.Tensor, call: Call) -> None:
 
 
 def _note_shapes(site: Site, args: Sequence[Any], result: Any) -> None:
+    """`args` start with the tensor whose method it is, or else with None."""
     seen = ledger.shapes.setdefault(site, [])
     if len(seen) < _MOST_SHAPES and not isinstance(result, (bool, int, float)):
         results = result if isinstance(result, tuple) else None
@@ -333,7 +335,7 @@ def _watch_layer_calls() -> None:
             site, is_direct = sites.caller()
             if site and is_direct and not torch._C._get_tracing_state():
                 with aside():
-                    _note_shapes(site, args, result)
+                    _note_shapes(site, [None, *args], result)
         return result
 
     torch.nn.Module._call_impl = call  # type: ignore[method-assign,assignment]
