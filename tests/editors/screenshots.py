@@ -73,7 +73,9 @@ def take_all(window: Window) -> None:
 def take_model(window: Window) -> None:
     window.run("View: Close All Editors")
     window.page.set_viewport_size({"width": 1200, "height": 860})
+    window.run("View: Toggle Primary Side Bar Visibility")
     window.open("model.py")
+    window.run("View: Toggle Primary Side Bar Visibility")
     window.graph(len(MODEL.splitlines()) - 1, 5, "cuts the graph")
     window.page.wait_for_timeout(3000)  # It is laid out again for the panel's width.
     shoot(window, "graph-model", window.panel.locator("#picture"))
