@@ -12,7 +12,7 @@ import pytest
 ROOT = Path(__file__).parents[2]
 PAGES = {
     path.name: (path, path.read_text(encoding="utf-8"))
-    for path in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")))
+    for path in (ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/**/*.md")))
 }
 
 
@@ -28,13 +28,27 @@ def examples(project, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "console")])
 def test_commands_print_what_is_shown(cli, project, page):
-    if page == "probe.md":
+    text = PAGES[page][1]
+    if re.search(r"^\$ torchleaf (probe|observe)", text, re.M):
         pytest.importorskip("torch")
-    project(dict(re.findall(r"`(\w+\.py)`:\n\n```python\n(.*?)```", PAGES[page][1], re.S)))
-    for block in blocks(page, "console"):
+    files = dict(re.findall(r"`(\w+\.py)`:\n\n```python\n(.*?)```", text, re.S))
+    project(files)
+    if "examples/" not in text:
+        shutil.rmtree("examples")
+    for language, block in re.findall(r"```(console|diff)\n(.*?)```", text, re.S):
+        if language == "diff":
+            edit(files, block)
+            continue
         command, _, output = block.partition("\n")
         printed = cli(*shlex.split(command.removeprefix("$ torchleaf "))).out
         assert printed.replace(sys.prefix, "/home/me/project/.venv").strip() == output.strip()
+
+
+def edit(names, diff):
+    """Makes a change that the reader is told to make."""
+    old, new = ("".join(re.findall(rf"^[{sign}](.*\n)", diff, re.M)) for sign in "-+")
+    [path] = (path for path in map(Path, names) if old in path.read_text())
+    path.write_text(path.read_text().replace(old, new))
 
 
 def test_json_has_the_keys_shown(cli):
@@ -59,6 +73,11 @@ def test_the_settings_shown_take_effect(check, project):
 @pytest.mark.parametrize("page", PAGES)
 def test_links_lead_somewhere(page):
     path, text = PAGES[page]
-    prose = re.sub(r"```.*?```|`[^`\n]*`", "", text, flags=re.S)
-    targets = re.findall(r"\]\((?!https?:)([^)#]+)", prose)
-    assert [target for target in targets if not (path.parent / target).exists()] == []
+    prose = re.sub(r"```.*?```", "", text, flags=re.S)
+    for target, _, anchor in re.findall(r"\]\((?!https?:)([^)#\s]*)(#([^)]*))?\)", prose):
+        linked = path.parent / target if target else path
+        assert linked.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", linked.read_text(encoding="utf-8"), re.M)
+            names = [re.sub(r"[^\w\- ]", "", one.lower()).replace(" ", "-") for one in headings]
+            assert anchor in names, target
