@@ -1,1 +1,4 @@
-"""Generates `operators/operators.json` from the installed torch. See docs/operators.md."""
+"""Generates `operators/operators.json` from the installed torch.
+
+See docs/contributing/operators.md.
+"""

@@ -10,6 +10,7 @@ from torchleaf import __version__
 from torchleaf.cli.commands import run
 from torchleaf.cli.main import COMMANDS
 from torchleaf.cli.positions import Address, parse_address
+from torchleaf.project.settings import RUN_ONLY_RULES
 from torchleaf.rules.base.catalogue import all_rules
 
 
@@ -133,3 +134,8 @@ def test_a_small_check_imports_nothing_slow(project):
     loaded = set(result.out.splitlines()[-1].split())
     assert "torchleaf.analysis" in loaded
     assert loaded.isdisjoint({"pygls", "libcst", "jedi", "rich", "torch", "subprocess"})
+
+
+@pytest.mark.parametrize("name", RUN_ONLY_RULES)
+def test_a_rule_of_observe_has_a_page(cli, name):
+    assert "Only `torchleaf observe`" in cli("rule", name).out

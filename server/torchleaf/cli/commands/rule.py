@@ -9,6 +9,7 @@ from torchleaf.cli.wrapping import wrap
 from torchleaf.project.settings import describe_unknown
 from torchleaf.rules.base.catalogue import all_rules
 from torchleaf.rules.base.rule import Rule
+from torchleaf.runtime.observe.pages import PAGES
 
 
 def run(parser: ArgumentParser, arguments: list[str]) -> int:
@@ -21,8 +22,11 @@ def run(parser: ArgumentParser, arguments: list[str]) -> int:
         _list(list(rules.values()), console)
     elif name in rules:
         _page(rules[name], console)
+    elif name in PAGES:
+        text = f"{PAGES[name]} Only `torchleaf observe` reports this, since it needs real values."
+        console.print(f"# {name} (warning)", "", *wrap(text, console.columns, 0))
     else:
-        raise Refusal(describe_unknown("rule", name, rules))
+        raise Refusal(describe_unknown("rule", name, [*rules, *PAGES]))
     return 0
 
 
