@@ -67,9 +67,10 @@ def run(parser: ArgumentParser, arguments: list[str]) -> int:
 def _parse(parser: ArgumentParser, arguments: list[str]) -> Namespace:
     parser.usage = "%(prog)s [OPTION ...] SCRIPT [ARG ...]"
     parser.epilog = (
-        "This runs your whole script with your permissions, and what it writes is written. With no "
-        "optimizer, it stops after --steps backward passes; with one that does not step, after "
-        f"{PATIENCE} times as many. The script's own output goes to standard error."
+        "This runs your whole script with your permissions, so the files that it saves are really "
+        "saved. Options go before SCRIPT. A script with no optimizer is stopped after --steps "
+        f"backward passes, and one whose optimizer never steps after {PATIENCE} times as many. "
+        "The script's own output goes to standard error."
     )
     add = parser.add_argument
     add("--steps", type=_steps, default=3, metavar="N", help="optimizer steps to run (default: 3)")
@@ -77,20 +78,20 @@ def _parse(parser: ArgumentParser, arguments: list[str]) -> Namespace:
         "--backend",
         choices=("auto", *BACKENDS),
         default="auto",
-        help="default: a real GPU, or else simulated ones",
+        help="where the script runs (default: a real GPU, or else simulated ones)",
     )
     add(
         "--gpus",
         type=int,
         choices=range(1, MOST_GPUS + 1),
         metavar="N",
-        help="simulated GPUs (default: as many as it names)",
+        help="the number of simulated GPUs (default: one, or as many as the script names)",
     )
-    add("--timeout", type=_seconds, metavar="SECONDS", help="default: no limit")
+    add("--timeout", type=_seconds, metavar="SECONDS", help="time limit (default: none)")
     add_output_format(parser, ("text", "json"))
     add_python(parser)
     # As one argument, since argparse would take a `--` from after a separate SCRIPT.
-    add("words", nargs=REMAINDER, metavar="SCRIPT [ARG ...]", help="what would follow `python`")
+    add("words", nargs=REMAINDER, metavar="SCRIPT [ARG ...]", help="your script, and its arguments")
     return parser.parse_args(arguments)
 
 

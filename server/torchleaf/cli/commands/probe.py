@@ -67,27 +67,28 @@ def _parse(parser: ArgumentParser, arguments: list[str]) -> Namespace:
         "connections, but is no sandbox against hostile code."
     )
     add = parser.add_argument
-    add("place", metavar="PATH[:cellN]:LINE[:COLUMN]", help="the tensor")
-    add("--show-slice", action="store_true", help="print the slice as a script, and run nothing")
+    add("place", metavar="PATH[:cellN]:LINE[:COLUMN]", help="where the tensor is in your code")
+    add("--show-slice", action="store_true", help="print those lines as a script; run nothing")
     add(
         "--backend",
         choices=("auto", *BACKENDS),
         default="auto",
-        help="default: a real GPU, or else simulated ones",
+        help="where the lines run (default: a real GPU, or else simulated ones)",
     )
     add(
         "--input",
         action="append",
         default=[],
         metavar="NAME=SHAPE:DTYPE",
-        help="describe a stand-in, as in x=2,3,32,32:float32; may be repeated",
+        help="the shape and dtype of an input that the probe has to make up, as in "
+        "x=2,3,32,32:float32; may be repeated",
     )
-    add("--launcher", metavar="PREFIX", help="starts a Python elsewhere: 'ssh gpu-box python'")
-    for flag, unit, default in (
-        ("--timeout", "SECONDS", Options.seconds),
-        ("--memory", "MB", Options.memory),
+    add("--launcher", metavar="PREFIX", help="run elsewhere, as with 'ssh gpu-box python'")
+    for flag, unit, default, what in (
+        ("--timeout", "SECONDS", Options.seconds, "time limit for each run"),
+        ("--memory", "MB", Options.memory, "memory limit, on top of what torch itself takes"),
     ):
-        add(flag, type=_limit, default=default, metavar=unit, help=f"default: {default}")
+        add(flag, type=_limit, default=default, metavar=unit, help=f"{what} (default: {default})")
     add_output_format(parser, ("text", "json"))
     add_python(parser)
     return parser.parse_args(arguments)
