@@ -12,7 +12,8 @@ INTRODUCTION = """\
 <!-- Generated from the rules' pages by `make docs`. -->
 
 Each rule looks for one kind of mistake. `torchleaf rule NAME` prints a rule's page. The tests run
-every example and every cure under torch.
+every example and every cure under torch. [`observe`](observe.md#findings) has four more rules, which
+need a program's real values.
 
 | Word | Meaning |
 |---|---|
@@ -21,6 +22,8 @@ every example and every cure under torch.
 | Flag | A tensor's `requires_grad` |
 | Factory | A call that makes a new tensor, such as `torch.zeros` or `torch.randn` |
 | Finding | One report of a mistake, with its place, its cause and its fixes |
+| Cure | The example as it should be written |
+| Fix | An edit that torchleaf makes for you, with `check --fix` or in an editor |
 
 A finding has one of three severities.
 
@@ -34,7 +37,7 @@ A [safe fix](fixes.md) changes nothing but the mistake. A fix that is called saf
 offered as unsafe if torchleaf cannot see what some caller passes. Some mistakes look just like
 correct code, so [no rule reports them](analysis.md#mistakes-that-only-intent-reveals).
 
-| Rule | At most | The mistake |
+| Rule | Highest severity | The mistake |
 |---|---|---|
 """  # noqa: E501
 

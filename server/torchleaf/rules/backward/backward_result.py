@@ -14,7 +14,7 @@ The None that `backward()` returns is used.
 ## Why it matters
 
 `backward()` puts each gradient in its leaf's `.grad` and returns nothing. Using the result raises,
-and printing or storing it gives None. A result that is only given a name is a hint.
+and printing or storing it gives None. Merely assigning it to a variable gets a hint.
 
 ## Example
 

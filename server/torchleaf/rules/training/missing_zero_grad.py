@@ -82,8 +82,8 @@ assert abs(w.item() - 1) < 0.001
 
 ## Fix safety
 
-The fix clears the gradients right after the step, where that also suits gradient accumulation. It
-is unsafe, because the steps change.
+The fix clears the gradients right after the step, so that gradient accumulation still works. It is
+unsafe, because the steps change.
 """
 
 _CLEARS = re.compile(r"(?i)zero|(clear|reset)\w*grad|^_?(reset|clear)$|(first|second)_step")

@@ -75,9 +75,10 @@ assert loss.item() < 4
 
 ## Fix safety
 
-A move goes into the call that makes the tensor. A value that is computed once goes into the loop. A
-new tensor of the same shape becomes an update in place. All are unsafe, because the tensor starts
-to learn. A model that is built again gets no fix, since only you know which of the two is meant.
+If the tensor is moved later, the fix makes it on that device from the start. If a value is computed
+from it only once, the fix computes that inside the loop. If its name gets a new tensor of the same
+shape, the fix updates the old one in place. All are unsafe, because the tensor starts to learn. A
+model that is built again gets no fix, since only you know which of the two is meant.
 """
 
 _POINTWISE = frozenset(

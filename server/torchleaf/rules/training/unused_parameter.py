@@ -33,8 +33,8 @@ A trainable parameter is in no path to the loss.
 
 ## Why it matters
 
-It never gets a gradient, so it keeps its first values. That is a warning if the optimizer is given
-the tensor by name, also when it never got `requires_grad`. It is one too under
+It never gets a gradient, so it keeps its first values. That is a warning if you list the tensor
+yourself when you build the optimizer, even if it does not require grad. It is also a warning under
 `DistributedDataParallel` and Accelerate, which raise when several processes wait for that gradient.
 Any other part of a model may go unused on purpose, and gets a hint.
 
@@ -68,8 +68,9 @@ assert shift.item() != 0
 
 ## Fix safety
 
-A listed tensor that never got the flag is given it, which is unsafe: it starts to learn. Otherwise
-there is no fix, since only you know where the parameter belongs in the model.
+If a listed tensor does not require grad, the fix turns that on. It is unsafe, because the tensor
+starts to learn. Otherwise there is no fix, since only you know where the parameter belongs in the
+model.
 """
 
 

@@ -27,8 +27,8 @@ Only methods whose names end in `_` change a tensor. `z.clamp(-1, 1)` on a line 
 `z` as it was, so a projection or a mask is silently missing. Likewise, a layer whose result
 `forward` drops takes no part in the model.
 
-Tests, timed code, values that a notebook shows and a script's top level outside any block are left
-alone.
+It is not reported in tests, in code that is being timed, or for a value that a notebook shows. Nor
+is it reported at the top level of a script, outside any block.
 
 ## Example
 
