@@ -42,8 +42,8 @@ T = TypeVar("T")
 # A report holds a program's whole abstract heap, and the syntax trees of all that it imports.
 # Documents used longer ago keep only their findings.
 _KEPT_REPORTS = 4
-_KEPT_BLOCKS = 200_000
-"""For all of them but the one used last: about 20 MB."""
+_KEPT_BLOCKS = 100_000
+"""For all of them but the one used last: about 10 MB."""
 
 
 class Analyst:
@@ -242,10 +242,13 @@ class Analyst:
 
     def derived(self, snapshot: Snapshot, key: Hashable, make: Callable[[], T]) -> T:
         """Keeps something that was worked out from a file's report, as long as the report."""
-        derived = self.require(snapshot).derived
-        if key not in derived:
-            derived[key] = make()
-        return cast(T, derived[key])
+        entry = self.require(snapshot)
+        if key not in entry.derived:
+            before = sys.getallocatedblocks()
+            entry.derived[key] = make()
+            # A survey of its models may be larger than the report itself.
+            entry.blocks += max(0, sys.getallocatedblocks() - before)
+        return cast(T, entry.derived[key])
 
     def findings(
         self, snapshot: Snapshot, as_shown: bool = False
@@ -326,8 +329,9 @@ class Analyst:
                 self._log(f"{path}: {describe_error(error)}")
 
     def _analyse(self, entry: Entry, may_recall: bool = False) -> None:
+        if is_open := self._is_open(entry):
+            self._keep_few(entry)
         self.collector.before_work(is_urgent=entry.earlier is not None)
-        is_open = self._is_open(entry)
         self._awaited = entry.snapshot.uri if is_open and not entry.report else None
         report, findings, before = None, list[Finding](), sys.getallocatedblocks()
         own, touches, stored = entry.snapshot.source, set[str](), None
@@ -369,7 +373,8 @@ class Analyst:
         entry.report, entry.findings, entry.blocks = report, findings, blocks
         if is_open:
             self.collector.is_due |= report is not None and is_worth_focusing(report.analysis)
-            self._keep_few(entry)
+            # Only now, since this analysis may have needed the same syntax trees.
+            self.workspace.shelve({other.key for other in self._keep_few(entry)})
         else:
             self._borrow(entry)
 
@@ -441,8 +446,8 @@ class Analyst:
         self._used.pop(entry.snapshot.uri, None)
         self._used[entry.snapshot.uri] = None
 
-    def _keep_few(self, latest: Entry) -> None:
-        """Refreshing other documents' findings never costs the one in use its report."""
+    def _keep_few(self, latest: Entry) -> list[Entry]:
+        """Drops the reports of the others, and gives those. The document in use keeps its own."""
         documents = self.entries.open
         used = list(reversed(self._used))[:_KEPT_REPORTS]
         totals = accumulate((documents[uri].blocks for uri in used[1:]), initial=0)
@@ -451,7 +456,7 @@ class Analyst:
         others = [entry for uri, entry in documents.items() if uri not in kept]
         for entry in others:
             self._drop_report(entry)
-        self.workspace.shelve({entry.key for entry in others})
+        return others
 
     def _borrow(self, entry: Entry | None) -> None:
         if self._borrowed and self._borrowed is not entry:

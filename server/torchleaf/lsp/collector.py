@@ -15,7 +15,7 @@ _GROWTH, _GROWTH_IN_A_PAUSE = 1.15, 1.1
 # About 10 MB.
 _MOST_DROPPED_BLOCKS = 100_000
 # While a quick answer may be asked for: those of abandoned analyses, and of finished ones.
-_MOST_YOUNG_BLOCKS, _MOST_DROPPED_IN_HASTE = 50_000, 400_000
+_MOST_YOUNG_BLOCKS, _MOST_DROPPED_IN_HASTE = 50_000, 300_000
 
 
 def take_over() -> None:
