@@ -3,10 +3,13 @@
 import itertools
 import os
 import re
+import signal
 
 import pytest
 
 _numbers = itertools.count()
+# A shell's background job ignores Ctrl-C, and every process that a test starts would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -213,10 +213,6 @@ def test_ctrl_c_ends_the_workers_and_writes_nothing(project, cli, monkeypatch):
         return child
 
     monkeypatch.setattr(workers, "_start", interrupted)
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        assert cli("check", "--fix", "--jobs=2") == (130, b"", "")
-    finally:
-        signal.signal(signal.SIGINT, previous)
+    assert cli("check", "--fix", "--jobs=2") == (130, b"", "")
     assert all(child.wait(timeout=30) == -signal.SIGKILL for child in children)
     assert Path("00.py").read_text() == BUGGY

@@ -163,11 +163,7 @@ def test_ctrl_c_leaves_every_changed_file_named(project, cli, monkeypatch):
             signal.raise_signal(signal.SIGINT)
 
     monkeypatch.setattr(os, "replace", interrupted)
-    usual = signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job has none.
-    try:
-        assert cli("check", "--fix") == (130, b"", "fixed: a.py\nfixed: b.py\n")
-    finally:
-        signal.signal(signal.SIGINT, usual)
+    assert cli("check", "--fix") == (130, b"", "fixed: a.py\nfixed: b.py\n")
     unchanged = {path.name: path.read_text() == BUGGY for path in Path().iterdir()}
     assert unchanged == {"a.py": False, "b.py": False, "c.py": True}
 

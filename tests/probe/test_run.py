@@ -13,11 +13,9 @@ import pytest
 from torchleaf.runtime.errors import ProbeError
 from torchleaf.runtime.script import run_script
 
-# A shell's background job inherits an ignored SIGINT, which a terminal's command does not.
 CALLER = """
-import signal, sys
+import sys
 from torchleaf.runtime.script import run_script
-signal.signal(signal.SIGINT, signal.default_int_handler)
 sys.exit(run_script(sys.executable, sys.argv[1], sys.argv[2:], gpus=3))
 """
 
