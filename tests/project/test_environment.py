@@ -16,6 +16,8 @@ from torchleaf.project.environments.packages import Packages
 from torchleaf.project.workspace import Workspace
 from torchleaf.source.text import Source
 
+TORCH = {"torch/__init__.py": ""}
+
 
 @pytest.fixture(autouse=True)
 def bare_shell(tmp_path, monkeypatch):
@@ -34,7 +36,7 @@ def test_each_way_of_choosing_beats_the_ones_before_it(tmp_path, monkeypatch):
         return Workspace(flag).environment("repo/tools/train.py", setting).interpreter
 
     def python(name):
-        return str(make_venv(tmp_path / name) / "bin/python")
+        return str(make_venv(tmp_path / name, TORCH) / "bin/python")
 
     assert chosen() == sys.executable
     monkeypatch.setenv("PATH", str(tmp_path / "path/bin"))
@@ -114,7 +116,9 @@ def test_system_packages_count_only_when_the_environment_asks(tmp_path, shared, 
 
 def test_a_pyenv_shim_leads_to_the_chosen_version(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(executable(tmp_path / "pyenv/shims/python").parent))
-    old, new = (make_venv(tmp_path / "pyenv/versions" / name) for name in ("3.1.5", "3.12.1"))
+    old, new = (
+        make_venv(tmp_path / "pyenv/versions" / name, TORCH) for name in ("3.1.5", "3.12.1")
+    )
     write(tmp_path, {"pyenv/version": "3.12.1\n"})
     assert find_environment().interpreter == str(new / "bin/python")
     write(tmp_path, {".python-version": "3.1\n"})
@@ -123,7 +127,8 @@ def test_a_pyenv_shim_leads_to_the_chosen_version(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("files", [{}, {"pyenv/version": "system\n"}])
 def test_pyenvs_system_shim_leads_on_along_the_path(tmp_path, monkeypatch, files):
-    shims, system = executable(tmp_path / "pyenv/shims/python").parent, make_venv(tmp_path / "usr")
+    shims = executable(tmp_path / "pyenv/shims/python").parent
+    system = make_venv(tmp_path / "usr", TORCH)
     make_venv(tmp_path / "pyenv/versions/3.12.1")
     write(tmp_path, files)
     monkeypatch.setenv("PATH", f"{shims}{os.pathsep}{system / 'bin'}")
@@ -150,8 +155,14 @@ def test_an_environment_made_only_for_torchleaf_is_passed_over(tmp_path, monkeyp
     assert in_use() == ("tool" if is_activated else ".venv")
 
 
+def test_a_python_on_the_path_without_torch_gives_way_to_its_own(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "executable", str(make_venv(tmp_path / "own", TORCH) / "bin/python"))
+    monkeypatch.setenv("PATH", str(make_venv(tmp_path / "system") / "bin"))
+    assert in_use() == "own"
+
+
 def test_condas_base_comes_after_the_projects_environment(tmp_path, monkeypatch):
-    conda = make_venv(tmp_path / "conda", {"torch/__init__.py": ""})
+    conda = make_venv(tmp_path / "conda", TORCH)
     monkeypatch.setenv("PATH", str(conda / "bin"))
     monkeypatch.setenv("CONDA_PREFIX", str(conda))
     monkeypatch.setenv("CONDA_DEFAULT_ENV", "base")

@@ -81,7 +81,7 @@ def _candidates(local: Iterable[str], own: Environment) -> Iterator[tuple[Enviro
     for name in ("python", "python3"):
         for environment in map(_of_interpreter, _on_path(name)):
             # A launcher, such as the one Windows has for its store, belongs to no environment.
-            if environment.site_packages:
+            if environment.site_packages and (environment.has_torch or not own.has_torch):
                 yield environment._replace(reason=f"it is `{name}` on PATH"), False
             if environment.site_packages != own.site_packages:
                 break
