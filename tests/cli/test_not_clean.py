@@ -35,6 +35,7 @@ def test_a_linked_module_keeps_its_package(project, check):
         ("select = []", [], "torchleaf.toml: 'select' is empty, so no rule would run"),
         ('select = ["graph-cut"]\nignore = ["graph-cut"]', [], "torchleaf.toml: every selected"),
         ('select = ["graph-cut"]', ["--ignore=graph-cut"], "command line: every selected rule"),
+        ("", ["--select=zero-gradient"], "command line: only `observe` has the selected rules"),
     ],
 )
 def test_a_run_of_no_rules_is_refused(project, check, settings, options, message):

@@ -64,6 +64,15 @@ def test_it_follows_a_spawned_process_and_stops_before_any_save(tmp_path):
     assert not (tmp_path / "checkpoint").exists()
 
 
+def test_the_simulation_keeps_its_data(tmp_path):
+    (tmp_path / "train.py").write_text(
+        "import torch\nnet = torch.nn.Linear(4, 1).cuda()\nnet(torch.ones(4).cuda()).backward()"
+    )
+    done = observe(tmp_path, "--output-format=json", "--backend=simulated-no-data", "train.py")
+    report = json.loads(done.stdout)
+    assert (report["backend"], report["models"][0]["parameters"][0]["norm"]) == ("simulated", 2)
+
+
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL, "time"])
 def test_no_process_is_left_and_nothing_is_saved(tmp_path, ending):
     (tmp_path / "train.py").write_text(HANGS)

@@ -59,7 +59,12 @@ class Block(torch.autograd.Function):
     forward = staticmethod(lambda ctx, h: h + 1)
     backward = staticmethod(lambda ctx, g: g / 0)  # cause
 """
+SAMPLES = """\
+choice = torch.distributions.Categorical(logits=h)
+terms = list(choice.log_prob(choice.sample()))
+h = x * torch.tensor(terms, device=device)[:, None]  # cause"""
 CAUSES = [
+    (loop(SAMPLES), "cut off", "graph-cut"),
     (loop("h = h.detach()  # cause"), "cut off", "graph-cut"),
     (loop("h = (h > 0).float()  # cause\nh = h * 2"), "cut off", "graph-cut"),
     (loop("h = h.tolist()  # cause\nh = torch.tensor(h).to(device)"), "cut off", "graph-cut"),
@@ -92,7 +97,7 @@ CAUSES = [
     (
         loop().replace("opt.step()", "opt.zero_grad()  # cause\n    opt.step()"),
         "never stepped",
-        "grad-not-computed",
+        "missing-backward",
     ),
 ]
 

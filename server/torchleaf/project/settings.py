@@ -117,6 +117,8 @@ class SettingsLoader:
         if settings.select == frozenset():
             text = "'select' is empty, so no rule would run; name some, or leave it out to run all"
             settings = settings._replace(select=None)
+        elif settings.select and settings.select.isdisjoint(checked):
+            text = "only `observe` has the selected rules, so `check` would run none"
         else:
             text = "every selected rule is ignored too, so none would run"
         fault = Fault(f"{path or self._origin}: {text}", path, "select")

@@ -282,7 +282,7 @@ class _Verdict:
         if not self.judge.moved.isdisjoint(facts["holders"]) and not _kinds(facts):
             return "never stepped", at, ""
         template = "the gradient of {} is gone when the optimizer steps"
-        return self.blame("never stepped", "grad-not-computed", template, at, *related)
+        return self.blame("never stepped", "missing-backward", template, at, *related)
 
     def _stale(self) -> Outcome | None:
         facts = self.facts

@@ -26,7 +26,7 @@ from torchleaf.views.params.folding import folded
 from torchleaf.views.params.json import as_json
 from torchleaf.views.params.model import Row, Table
 
-_BACKENDS = {"simulated": "simulated GPUs", "simulated-no-data": "simulated GPUs", "cpu": "the CPU"}
+_BACKENDS = {"simulated": "simulated GPUs", "cpu": "the CPU"}
 _MOST_NAMES = 3
 
 
@@ -70,6 +70,9 @@ def observe(
     notes = []
     if isinstance(script, Notebook) and (left_out := runnable(script)[1]):
         notes.append(f"Magics and shell lines were not run: {'; '.join(left_out)}.")
+    if request.backend == "simulated-no-data":
+        notes.append("The simulated GPUs kept their data, since the gradients need real values.")
+        request = request._replace(backend="simulated")
     report = run(request, script, watch)
     if request.backend == "auto" and _is_machines(report) and not report.get("steps"):
         fault = _first_line(report["error"]["message"])

@@ -141,7 +141,9 @@ class _Pass:
         for flow in self.flows:
             cuts.update(flows.merged(cuts, flow.cuts))
         if cuts or self._exits():
-            every = [*cuts.items(), *self._exits()]
+            # A copy is seldom meant, as the cut of a sampled action or of a target is.
+            inner = sorted(cuts.items(), key=lambda pair: pair[0].reason != "copied")
+            every = [*inner, *self._exits()]
             for leaf in ledger.leaves.notes():
                 if (leaf.bit and leaf.last_reached == ledger.passes) or leaf.cut is None:
                     leaf.cut = next((cut for cut, leaves in every if leaves & leaf.bit), None)
