@@ -11,7 +11,7 @@ from torchleaf.analysis.core.events import Backward, Event, OptimizerBuilt, Opti
 from torchleaf.analysis.core.tensors import Cut, Facts, Tensor
 from torchleaf.analysis.core.updates import GradTouched, Leaked
 from torchleaf.analysis.core.values import Instance, Value
-from torchleaf.analysis.training.graphs import behind, upstream
+from torchleaf.analysis.training.graphs import behind, likeliest_first, upstream
 
 
 class Reach(NamedTuple):
@@ -83,7 +83,7 @@ class Training:
             return Reach(None)
         if any(self._may_hide(event, tensor) for event in passes):
             return Reach(None)
-        cuts = ((event, cut) for event in passes for cut in event.cuts)
+        cuts = ((event, cut) for event in passes for cut in likeliest_first(event.cuts))
         found = next((pair for pair in cuts if tensor in self._behind(pair[1])), (passes[0], None))
         return Reach(False, *found)
 

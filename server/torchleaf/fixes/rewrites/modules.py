@@ -13,7 +13,7 @@ from torchleaf.fixes.rewrites.table import rewrites
 from torchleaf.rules.base.cures import RegisterBuffer, Wrap
 from torchleaf.source.effects import effects_of
 from torchleaf.source.index import index_of
-from torchleaf.source.syntax import last_name, start_of
+from torchleaf.source.syntax import are_alike, last_name, start_of
 from torchleaf.source.text import Source
 
 _NO_TENSORS = ast.Constant, ast.List, ast.Tuple, ast.Dict, ast.ListComp
@@ -84,6 +84,8 @@ def _has_names_as_keys(node: ast.expr) -> bool:
     keys: list[object]
     if isinstance(node, ast.Dict):
         keys = [key.value if isinstance(key, ast.Constant) else None for key in node.keys]
+    elif isinstance(node, ast.DictComp):
+        keys = _written_keys(node)
     else:
         keys = (
             [keyword.arg for keyword in node.keywords]
@@ -91,6 +93,17 @@ def _has_names_as_keys(node: ast.expr) -> bool:
             else []
         )
     return bool(keys) and all(map(_is_free_name, keys))
+
+
+def _written_keys(node: ast.DictComp) -> list[object]:
+    """Those of `{name: ... for name in ("q", "k")}`."""
+    clause, *others = node.generators
+    if others or not are_alike(node.key, clause.target):
+        return []
+    try:
+        return list(ast.literal_eval(clause.iter))
+    except (ValueError, TypeError):
+        return []
 
 
 @rewrites(RegisterBuffer)

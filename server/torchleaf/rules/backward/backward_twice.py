@@ -4,7 +4,7 @@ from bisect import bisect_left
 from collections.abc import Iterator
 
 from torchleaf.analysis.core.events import Backward
-from torchleaf.analysis.core.tensors import Facts, Mark, Presumed
+from torchleaf.analysis.core.tensors import Facts, Mark, Presumed, Step
 from torchleaf.analysis.training.graphs import upstream
 from torchleaf.rules.base.chains import chain_to
 from torchleaf.rules.base.finding import Label, Mistake
@@ -66,9 +66,23 @@ def _is_lost_leaf(facts: Facts) -> bool:
     return facts.retains is False and chain_to(facts) is not None
 
 
+def _of_lost_leaves(evidence: Evidence, event: Backward) -> set[Step | None]:
+    """The steps behind tensors that are meant to be leaves, which other rules report."""
+    lost = [
+        facts
+        for facts in upstream(event.loss.values()[0])
+        if facts.leaf is False and facts.tensor in event.through
+        if (facts.retains is False and facts.tensor in evidence.optimised)
+        or (facts.tensor in evidence.grad_read and _is_lost_leaf(facts))
+    ]
+    return {facts.step for facts in upstream(*lost)} - {None}
+
+
 def check(evidence: Evidence) -> Iterator[Mistake]:
-    for event in evidence.of(Backward):
-        founded = (one for one in event.freed if is_founded(one.presumed, Presumed.ARGUMENT))
+    for event in (one for one in evidence.of(Backward) if one.freed):
+        excused = _of_lost_leaves(evidence, event)
+        freed = [one for one in event.freed if one.step not in excused]
+        founded = (one for one in freed if is_founded(one.presumed, Presumed.ARGUMENT))
         hits = ((one, one.mark.find(lambda mark: isinstance(mark, Mark))) for one in founded)
         stale, hit = next((pair for pair in hits if pair[1]), (None, None))
         if event.is_presumed or not (stale and hit and isinstance(first := hit.value, Mark)):
@@ -80,12 +94,8 @@ def check(evidence: Evidence) -> Iterator[Mistake]:
             facts
             for facts in upstream(event.loss.values()[0])
             if facts.leaf is False and facts.tensor in event.through
-            if facts.tensor in earlier.through
+            if facts.tensor in earlier.through and facts.step not in excused
         ]
-        if any(facts.retains is False and facts.tensor in evidence.optimised for facts in old):
-            continue  # The optimizer has refused it long before.
-        if any(facts.tensor in evidence.grad_read and _is_lost_leaf(facts) for facts in old):
-            continue  # It is meant to be a leaf, which `non-leaf-grad` reports.
         # A layer with several results, such as a GRU, may hand on one that no loss has read.
         kin = (facts for facts in upstream(event.loss.values()[0]) if facts.step is stale.step)
         shared = old[0] if old else next(kin, Facts())
@@ -112,7 +122,7 @@ def check(evidence: Evidence) -> Iterator[Mistake]:
             cures=cures,
             advice=advice,
             presumes=presumption(stale.presumed),
-            cause=event.freed[0].step.place,
+            cause=freed[0].step.place,
         )
 
 

@@ -272,9 +272,12 @@ def _starved(evidence: Evidence) -> Iterator[Mistake]:
         tensors = {facts.tensor for facts in event.tensors}
         if any(facts.leaf is False for facts in event.tensors) or tensors & already_failed:
             continue
+        is_later = all(tensor and tensor.born > backward.time for tensor in tensors)
+        if is_later and backward.place.site is not event.place.site:
+            continue  # That backward pass belongs to an earlier model.
         name = quoted(owner_of(event.place))
         fed = notes_on("fed", [event.optimizer], until=event.optimizer.place.site)
-        if cut := blocking(backward, tensors):
+        if not tensors & backward.through and (cut := blocking(backward, tensors)):
             harm = f"no gradient reaches what {name} trains"
             yield replace(_at_cut(event, cut, harm, "this changes nothing"), unless=fed)
             continue

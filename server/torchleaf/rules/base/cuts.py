@@ -7,13 +7,13 @@ from collections.abc import Collection
 
 from torchleaf.analysis.core.events import Backward
 from torchleaf.analysis.core.tensors import Cut, Facts, Presumed, Tensor
-from torchleaf.analysis.training.graphs import behind
+from torchleaf.analysis.training.graphs import behind, likeliest_first
 from torchleaf.rules.base.presuming import is_founded
 
 
 def blocking(backward: Backward | None, tensors: Collection[Tensor | None]) -> Cut | None:
     """The cut that kept a backward from any of these tensors."""
-    for cut in dict.fromkeys(backward.cuts if backward else ()):
+    for cut in likeliest_first(backward.cuts if backward else ()):
         if any(facts.tensor is not None and facts.tensor in tensors for facts in behind(cut)):
             return cut
     return None

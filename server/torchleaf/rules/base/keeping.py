@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from torchleaf.analysis.core.places import Place
@@ -118,27 +118,31 @@ def _keeps_score(test: ast.If) -> bool:
         if isinstance(node, ast.Compare) and isinstance(node.ops[0], _ORDERS)
     ]
     return any(
-        {ast.unparse(node.targets[0]), ast.unparse(node.value)} in compared
+        {ast.unparse(target), ast.unparse(value)} in compared
         for node in test.body
         if isinstance(node, ast.Assign)
+        for target, value in _pairs(node)
     )
+
+
+def _pairs(statement: ast.Assign) -> Iterable[tuple[ast.expr, ast.expr]]:
+    """Each target with its value, also in `best, state = loss, model.state_dict()`."""
+    target, value = statement.targets[0], statement.value
+    if isinstance(target, ast.Tuple) and isinstance(value, ast.Tuple):
+        return zip(target.elts, value.elts, strict=False)
+    return [(target, value)]
 
 
 def kept_as(value: Place) -> Kept | None:
     """The assignment that keeps a value, perhaps in a shallow copy or a dict."""
-    target: ast.AST | None = None
-    inner: ast.AST = value.node
     for outer in index_of(value.site.source).ancestors(value.node):
         if isinstance(outer, ast.Assign):
-            target = outer.targets[0]
-            if isinstance(target, ast.Tuple) and isinstance(inner, ast.Tuple):
-                pairs = zip(target.elts, inner.elts, strict=False)
-                target = next((name for name, part in pairs if part is value.node), None)
+            holders = (name for name, part in _pairs(outer) if value.node in ast.walk(part))
+            target = next(holders, None)
             return (
                 Kept(value, outer, target) if isinstance(target, ast.Name | ast.Attribute) else None
             )
         name = last_name(getattr(outer, "func", outer))
         if name not in _SHALLOW and not isinstance(outer, ast.Dict | ast.Tuple):
             return None
-        inner = outer
     return None

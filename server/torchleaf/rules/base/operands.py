@@ -12,7 +12,7 @@ from torchleaf.analysis.core.places import Place, Site
 from torchleaf.analysis.core.tensors import Facts, Tensor
 from torchleaf.analysis.core.values import Value
 from torchleaf.rules.base.rule import Evidence
-from torchleaf.rules.base.wording import named, quoted
+from torchleaf.rules.base.wording import parameter_name, quoted
 from torchleaf.source.syntax import are_alike, last_name
 
 
@@ -73,4 +73,4 @@ def variables_in(code: Place) -> Iterator[Place]:
 def name_at(evidence: Evidence, event: Event, facts: Facts, otherwise: str) -> str:
     """What the code of an event calls a tensor, or else its first name."""
     found = operand(evidence, event.place, facts, event.time)
-    return quoted(found) if found else named(facts, otherwise)
+    return quoted(found) if found else parameter_name(facts, otherwise)

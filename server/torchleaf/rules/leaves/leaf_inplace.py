@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Iterator
 
 from torchleaf.analysis.core.events import Overwrite, Overwritten
@@ -14,7 +15,7 @@ from torchleaf.rules.base.presuming import may_be_data, presumption_to_raise
 from torchleaf.rules.base.rule import Evidence, Rule, certainty, rests_on_caller
 from torchleaf.rules.base.wording import condition_note, operation, owner_of, quoted
 from torchleaf.source.index import index_of
-from torchleaf.source.syntax import end_of, has_attribute, start_of
+from torchleaf.source.syntax import end_of, has_attribute, last_name, start_of
 
 PAGE = """
 A leaf that requires grad, or its view, is changed in place while autograd records.
@@ -60,6 +61,7 @@ would see the change.
 """
 
 
+_IN_PLACE = re.compile(r"(?!requires_grad)[a-z]\w*_")
 _SPLITS = ("split", "split_with_sizes", "chunk", "unbind")
 
 
@@ -91,7 +93,12 @@ def _changed(place: Place) -> Place:
         is_method = getattr(node.func, "attr", "").endswith("_")
         if not is_method or owner_of(place).span.text in ("torch", "F"):
             return place.at(node.args[0])
-    return owner_of(place)
+    owner = owner_of(place)
+    # `w.mul_(0.9)` gives `w` itself.
+    is_chained = isinstance(owner.node, ast.Call) and _IN_PLACE.fullmatch(
+        last_name(owner.node.func)
+    )
+    return _changed(owner) if is_chained else owner
 
 
 def _is_input(owner: Place) -> bool:

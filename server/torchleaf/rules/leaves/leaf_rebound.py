@@ -92,7 +92,7 @@ def _dead_steps(evidence: Evidence) -> Iterator[Mistake]:
     """`for p in model.parameters(): p = p - lr * p.grad`, which changes only the variable."""
     for event in evidence.of(Assigned):
         old = event.previous.values()[0] if event.previous else None
-        if old is None or not old.parameter or event.value is None:
+        if old is None or not (old.leaf and old.requires_grad) or event.value is None:
             continue
         value = event.place.at(event.value)
         if (
@@ -102,7 +102,8 @@ def _dead_steps(evidence: Evidence) -> Iterator[Mistake]:
         ):
             yield Mistake(
                 event,
-                f"this gives {quoted(event.place)} a new tensor and leaves the Parameter as it was",
+                f"this gives {quoted(event.place)} a new tensor and leaves "
+                f"the {'Parameter' if old.parameter else 'old one'} as it was",
                 Label(value, "the result is never used"),
                 cures=[
                     UpdateInPlace(event.place, recording=event.tensor.values()[0].leaf is False)
