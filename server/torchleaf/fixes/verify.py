@@ -48,8 +48,8 @@ class _Trial:
 class Program(NamedTuple):
     """A file whose analysis may run the code that a fix edits."""
 
-    before: list[Finding]
-    """All that the rules find as it is."""
+    before: Callable[[], list[Finding]]
+    """All that the rules find as it is. It may cost an analysis."""
     run: Callable[[Source, bool], tuple[Analysis, list[Finding]]]
     """Analyses it with another version of any file, and perhaps keeps the values in that."""
 
@@ -154,7 +154,7 @@ class Verifier:
             # Findings are matched by their rule, and by where they start once the edits are made.
             allowed = Counter(
                 (finding.rule, old.of(finding.span))
-                for finding in program.before
+                for finding in (program.before() if after else ())
                 if program is not self.finder or (finding.rule, finding.span) not in cured
             )
             left = Counter((finding.rule, new.of(finding.span)) for finding in after) - allowed

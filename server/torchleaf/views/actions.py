@@ -79,7 +79,7 @@ def _program(report: Report, source: Source) -> Program:
         after = report.again(source, edited, edited if watches else None)
         return after.analysis, after.unfiltered
 
-    return Program(report.found_by(source), run)
+    return Program(partial(report.found_by, source), run)
 
 
 def ignore_fix(finding: Finding) -> Fix | None:

@@ -41,6 +41,9 @@ if TYPE_CHECKING:
     from torchleaf.analysis.core.state import State
 
 _INFERENCE, _PRESUMED = attrgetter("inference"), attrgetter("presumed")
+_STEP, _DEVICE, _GPU_ONLY, _GUESS = map(
+    Facts._fields.index, ("step", "device", "gpu_only", "presumed")
+)
 _KINDS: dict[type, Kind] = {bool: "bool", int: "int", float: "float", str: "str"}
 
 
@@ -204,24 +207,24 @@ def blur_facts(options: Sequence[Facts]) -> Facts:
     first = options[0]
     if len(options) == 1:
         return first
-    shared: Sequence[Any] = first
+    shared: Any = first
     for other in options[1:]:
         shared = [
             a if a is b or (a is not None and a == b) else None
             for a, b in zip(shared, other, strict=True)
         ]
-    facts = Facts._make(shared)
+    # By index, since `_replace` would take as long as all the rest.
+    shared[_STEP] = shared[_STEP] or _blur_steps(options)
+    shared[_DEVICE] = shared[_DEVICE] or _presumed_gpu(options)
+    # These hold if they do for any option.
+    shared[_GPU_ONLY] = shared[_GPU_ONLY] is not False
+    shared[_GUESS] = shared[_GUESS] or weakest(*map(_PRESUMED, options))
+    facts = tuple.__new__(Facts, shared)
     # Whether it records a graph depends on whether it is an inference tensor.
     if facts.inference is None and any(map(_INFERENCE, options)):
         flag = None if facts.requires_grad else facts.requires_grad
-        facts = facts._replace(requires_grad=flag, inference="perhaps")
-    return facts._replace(
-        step=facts.step or _blur_steps(options),
-        device=facts.device or _presumed_gpu(options),
-        # These hold if they do for any option.
-        gpu_only=facts.gpu_only is not False,
-        presumed=facts.presumed or weakest(*map(_PRESUMED, options)),
-    )
+        return facts._replace(requires_grad=flag, inference="perhaps")
+    return facts
 
 
 def _presumed_gpu(options: Sequence[Facts]) -> Device | None:

@@ -27,6 +27,8 @@ class Checker:
         """The other files whose settings have had a say in the current file's outcome."""
 
     def __call__(self, path: str) -> Outcome:
+        # The last analysis is one large cycle, and still young. The final one need not be freed.
+        gc.collect(0)
         outcome, has_run_out = Outcome(path), False
         try:
             self._check(outcome)
@@ -43,7 +45,6 @@ class Checker:
         outcome.warnings = list(dict.fromkeys(self._project.failures))
         self._project.failures.clear()
         self._asked.clear()
-        gc.collect(0)  # The analysis is one large cycle, and still young.
         return outcome
 
     def _check(self, outcome: Outcome) -> None:
