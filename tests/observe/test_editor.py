@@ -29,7 +29,7 @@ async def test_findings_and_shapes_stay_until_the_code_changes(tmp_path):
     uri = editor.open(tmp_path / "train.py", SCRIPT)
     with pytest.raises(JsonRpcException, match="save the file first"):
         await observe(editor, uri, args=[])
-    for wrong in ({"args": [1]}, {"args": "'"}, {"steps": 0}, {"backend": "tpu"}):
+    for wrong in ({"args": [[]]}, {"args": "'"}, {"steps": 0}, {"backend": "tpu"}):
         with pytest.raises(JsonRpcException, match=r"must be|cannot read"):
             await observe(editor, uri, **wrong)
     (tmp_path / "train.py").write_text(SCRIPT)
@@ -47,6 +47,26 @@ async def test_findings_and_shapes_stay_until_the_code_changes(tmp_path):
     editor.replace(uri, "w * 2", "w * 3")
     await editor.cleared(other)
     assert "Observed" not in (await editor.hover(uri, "hidden =")).contents.value
+    await editor.quit()
+
+
+async def test_the_report_says_what_to_do(tmp_path):
+    editor = await Editor().start({}, initialization_options={"python": sys.executable})
+
+    async def report(name, script, args=()):
+        (tmp_path / name).write_text(script)
+        uri = editor.open(tmp_path / name, script)
+        lines = (await observe(editor, uri, args=list(args), backend="cpu"))["lines"]
+        return "\n".join("".join(text for text, _ in line["parts"]) for line in lines)
+
+    text = await report("lacks.py", "import no_such_package\n")
+    assert sys.executable in text and "`torchleaf.python`" in text
+    text = await report("parses.py", "import argparse\nargparse.ArgumentParser().parse_args()", "x")
+    assert text.index("error: unrecognized arguments: x") < text.index("Traceback")
+    (tmp_path / "part.py").write_text("def squash(x):\n    return x.round()\n")
+    editor.open(tmp_path / "part.py", "def squash(x):\n    return x\n")
+    text = await report("train.py", SCRIPT, "7")
+    assert "`part.py` has unsaved changes" in text and text.count("unsaved") == 1
     await editor.quit()
 
 

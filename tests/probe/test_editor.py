@@ -69,11 +69,58 @@ async def test_verify_fix(editor, tmp_path, place):
     offered = await commands(editor, uri, place)
     assert [one.command for one in offered] == [PROBE, VERIFY, VERIFY]
     assert [one.arguments[0]["fix"] for one in offered[1:]] == menu[:2]
+    assert [one.title for one in offered[1:]] == [f"Verify with torch: {fix}" for fix in menu[:2]]
     assert (await execute(editor, VERIFY, uri, place, fix=menu[1]))["fix"] == menu[1]
     answer = await execute(editor, VERIFY, uri, place)
     assert answer["fix"] == menu[0]
     grads = [answer[when]["tensor"]["has_grad"] for when in ("before", "after")]
     assert grads == [False, True] and answer["fix"] and answer["summary"].startswith("Before")
+
+
+async def test_a_menu_opened_beside_the_underline_has_its_fixes(editor, tmp_path):
+    uri = editor.open(tmp_path / "a.py", BUG)
+
+    async def titles(place, trigger):
+        asked = editor.action_params(uri, place)
+        asked.context.trigger_kind = trigger
+        return [one.title for one in await editor.text_document_code_action_async(asked)]
+
+    invoked, automatic = types.CodeActionTriggerKind
+    beside, on_it = [set(await titles(place, invoked)) for place in ("w =", "randn")]
+    assert len(beside) == len(on_it) and beside - on_it == {"Probe `w` with torch"}
+    assert await titles("w =", automatic) == ["Probe `w` with torch"]
+    assert await titles("import", invoked) == []
+
+
+async def test_arguments_are_asked_for_and_named(editor, tmp_path):
+    program = "import sys, torch\nw = torch.ones(int(sys.argv[2]), requires_grad=True)\n"
+    uri = editor.open(tmp_path / "a.py", program)
+    answer = await execute(editor, PROBE, uri, "w =")
+    assert "setting `torchleaf.probe.args`" in answer["summary"] and "--" not in answer["summary"]
+    for args in ("'a b' 5", ["a b", 5]):
+        answer = await execute(editor, PROBE, uri, "w =", args=args)
+        assert answer["tensor"]["shape"] == [5]
+        assert "The script's arguments were `'a b' 5`." in answer["notes"]
+
+
+async def test_a_limit_names_its_setting(editor, tmp_path):
+    uri = editor.open(tmp_path / "a.py", Hanging().program)
+    answer = await execute(editor, PROBE, uri, "w =", timeout=1)
+    assert answer["reason"].endswith("limit of 1 s (the setting `torchleaf.probe.timeout`)")
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="the interpreter is a shell script")
+@pytest.mark.parametrize("command", [PROBE, "torchleaf.observe"])
+async def test_a_python_that_fails_names_its_setting(tmp_path, command):
+    (python := tmp_path / "python").write_text("#!/bin/sh\nexit 1\n")
+    python.chmod(0o755)
+    (tmp_path / "a.py").write_text(BUG)
+    editor = await started(python=str(python))
+    try:
+        with pytest.raises(JsonRpcException, match=r"Python with the setting `torchleaf\.python`"):
+            await execute(editor, command, editor.open(tmp_path / "a.py", BUG), "w =")
+    finally:
+        await editor.quit()
 
 
 async def test_verify_a_fix_inside_a_print(editor, tmp_path):

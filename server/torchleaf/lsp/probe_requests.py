@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 import re
+import shlex
 from typing import Any, NamedTuple
 
 from lsprotocol import types
@@ -13,7 +15,19 @@ from torchleaf.runtime.probe.result import BACKENDS
 from torchleaf.runtime.probe.slicing.substitutes import Input, parse_input
 from torchleaf.runtime.runner import parse_launcher
 
-_SETTINGS = {"python": "python", "input": "probe.inputs", "launcher": "probe.launcher"}
+_EDITOR_TERMS = {
+    r"(?<!\S)`?--python\b`?": "the setting `torchleaf.python`",
+    r"(?<!\S)`?--input\b`?": "the setting `torchleaf.probe.inputs`",
+    r"(?<!\S)`?--launcher\b`?": "the setting `torchleaf.probe.launcher`",
+    r"`--backend (\w+)`": r"The backend `\1`",
+    r"[Tt]he backend `\w+`(?= runs| needs|\.)": r"\g<0> (the setting `torchleaf.probe.backend`)",
+    r"(?<=arguments) after `--`": " to the command, or in the setting `torchleaf.probe.args`",
+    r"(?:raise|ran past) the time limit(?: of \S+ s)?": (
+        r"\g<0> (the setting `torchleaf.probe.timeout`)"
+    ),
+    r"the limit is \d+ MB": r"\g<0> (the setting `torchleaf.probe.memory`)",
+    r"`torchleaf observe` runs": "The command `observe` runs",
+}
 
 
 class Request(NamedTuple):
@@ -51,17 +65,35 @@ def read_request(arguments: Any, settings: object) -> Request:
         _typed(values, "fix", str, None),
         _inputs(_typed(values, "inputs", list, []), are_settings="inputs" not in given),
         tuple(parse_launcher(launcher)) if launcher else (),
-        Options(backend, seconds, int(memory), tuple(map(str, _typed(values, "args", list, [])))),
+        Options(backend, seconds, int(memory), tuple(args_in(values))),
     )
 
 
 def in_editor_terms(text: str) -> str:
     """With the editor's settings in place of the command line's options."""
-    return re.sub(
-        r"(?<!\S)`?--(python|input|launcher)\b`?",
-        lambda option: f"the setting `torchleaf.{_SETTINGS[option[1]]}`",
-        text,
-    )
+    for pattern, words in _EDITOR_TERMS.items():
+        text = re.sub(pattern, words, text)
+    return text
+
+
+def blaming(error: ProbeError, python: str | None) -> ProbeError:
+    """Adds where to choose another interpreter, if the error is about this one."""
+    if python is None or python not in str(error) or "--python" in str(error):
+        return error
+    return ProbeError(f"{str(error).rstrip('.')}; choose another Python with --python")
+
+
+def args_in(values: dict[str, Any]) -> list[str]:
+    args = values.get("args", [])
+    if isinstance(args, str):
+        try:
+            return shlex.split(args.replace("\\", "\\\\") if os.name == "nt" else args)
+        except ValueError as error:
+            raise ProbeError(f"cannot read the arguments: {str(error).lower()}") from None
+    # A number is an easy slip in a settings file.
+    if not isinstance(args, list) or not all(type(word) in (str, int, float) for word in args):
+        raise ProbeError("'args' must be a list of strings, or a command line")
+    return [str(word) for word in args]
 
 
 def _inputs(written: list[object], are_settings: bool) -> dict[str, Input]:

@@ -52,6 +52,9 @@ async def actions(session: Session, params: types.CodeActionParams) -> list[prob
         offers = []
         if (not only or is_asked_for(_QUICK_FIX)) and (span := snapshot.span(uri, params.range)):
             offers += _quick_fixes(session, snapshot, span)
+            # Whoever opens the menu beside an underline means that underline.
+            if not offers and params.context.trigger_kind == types.CodeActionTriggerKind.Invoked:
+                offers += _quick_fixes(session, snapshot, _line_of(span))
             titles = [offer.action.title for offer in offers]
             fixes = [title for title in titles if not title.startswith("Ignore")]
             probes[:] = () if only else probe.offers(session, snapshot, span, fixes)
@@ -67,6 +70,13 @@ async def actions(session: Session, params: types.CodeActionParams) -> list[prob
     if offers is None:
         return []
     return [*(action for action, target in offers if session.documents.is_current(target)), *probes]
+
+
+def _line_of(span: Span) -> Span:
+    source = span.source
+    number = source.line_number(span.start)
+    start = source.line_starts[number - 1]
+    return Span(source, start, start + len(source.line(number).rstrip()))
 
 
 def _quick_fixes(session: Session, snapshot: Snapshot, span: Span) -> list[_Offer]:

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import asyncio
 import os
-import shlex
 import tempfile
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from lsprotocol import types
@@ -16,7 +15,7 @@ from pygls.exceptions import JsonRpcException
 from torchleaf.lsp.features.params import listing
 from torchleaf.lsp.features.probe import is_trusted
 from torchleaf.lsp.findings import diagnostic
-from torchleaf.lsp.probe_requests import backend_in, in_editor_terms, limit_in
+from torchleaf.lsp.probe_requests import args_in, backend_in, blaming, in_editor_terms, limit_in
 from torchleaf.lsp.progress import progress
 from torchleaf.lsp.session import Session
 from torchleaf.lsp.snapshot import Snapshot
@@ -75,14 +74,7 @@ def _read(arguments: list[Any], settings: object) -> tuple[str, Request]:
             values = {key: value for key, value in given.items() if value not in (None, "")}
         case _:
             raise ProbeError('the one argument must be {"uri", "args"}')
-    args, steps = values.get("args", []), values.get("steps", 3)
-    if isinstance(args, str):
-        try:
-            args = shlex.split(args.replace("\\", "\\\\") if os.name == "nt" else args)
-        except ValueError as error:
-            raise ProbeError(f"cannot read the arguments: {str(error).lower()}") from None
-    if not isinstance(args, list) or not all(isinstance(word, str) for word in args):
-        raise ProbeError("'args' must be a list of strings, or a command line")
+    args, steps = args_in(values), values.get("steps", 3)
     if type(steps) is not int or steps < 1:
         raise ProbeError("'steps' must be a positive whole number")
     usual = settings.get("backend") if isinstance(settings, dict) else None
@@ -111,6 +103,8 @@ async def _answer(
 
         try:
             seen, output = await asyncio.to_thread(_run, job, stop, on_progress)
+        except ProbeError as error:
+            raise blaming(error, job.request.python) from None
         finally:
             stop.set()
     return await session.submit(Priority.CHANGE, lambda: _finish(session, job, seen, output))
@@ -163,6 +157,8 @@ def _run(
 
 def _finish(session: Session, job: _Job, seen: Observation, output: str) -> dict[str, Any]:
     analyst, snapshot = session.analyst, job.snapshot
+    notes = [*seen.notes, *_advice(job, seen)]
+    seen = seen._replace(summary=in_editor_terms(seen.summary), notes=notes)
     analyst.observed.remember(snapshot, seen)
     placed = (diagnostic(analyst, snapshot, finding) for finding in seen.findings)
     return {
@@ -171,6 +167,23 @@ def _finish(session: Session, job: _Job, seen: Observation, output: str) -> dict
         "output": output,
         **listing(session, snapshot, _lines(seen, snapshot.source, output)),
     }
+
+
+def _advice(job: _Job, seen: Observation) -> Iterator[str]:
+    """On what an editor hides: which Python it starts, and that a script reads saved files."""
+    if _exception(seen) == "ModuleNotFoundError":
+        yield (
+            f"It ran in `{job.request.python}`. Install the package there, "
+            "or choose another Python with the setting `torchleaf.python`."
+        )
+    for source in seen.sources:
+        if job.open_sources.get(real_path(source.path), source).text != source.text:
+            name = os.path.basename(source.path)
+            yield f"`{name}` has unsaved changes, which did not run. Save it, and observe again."
+
+
+def _exception(seen: Observation) -> str:
+    return (seen.error or "").strip().rpartition("\n")[2].partition(":")[0]
 
 
 def _lines(seen: Observation, here: Source, output: str) -> list[Line]:
@@ -183,7 +196,10 @@ def _lines(seen: Observation, here: Source, output: str) -> list[Line]:
     error = [Line([(_plain(text), "bad")], raised) for text in trace]
     last = output.strip().splitlines()[-20:]
     printed = [Line([(_plain(text), "faint")]) for text in ["The script printed:", *last]]
-    blocks = [head, findings, as_lines(seen.tables, here), error, printed if last else []]
+    ending = [error, printed if last else []]
+    if _exception(seen) == "SystemExit":  # It has printed why, as `argparse` does.
+        ending.reverse()
+    blocks = [head, findings, as_lines(seen.tables, here), *ending]
     return [line for block in blocks if block for line in (Line([]), *block)][1:]
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import shlex
 import threading
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
@@ -13,14 +14,14 @@ from typing import Any, NamedTuple
 from lsprotocol import types
 from pygls.exceptions import JsonRpcException
 
-from torchleaf.lsp.probe_requests import Request, in_editor_terms, read_request
+from torchleaf.lsp.probe_requests import Request, blaming, in_editor_terms, read_request
 from torchleaf.lsp.probes import Question, environment_of, question_at, slice_of
 from torchleaf.lsp.session import Session
 from torchleaf.lsp.snapshot import Snapshot
 from torchleaf.project.environments.choice import BadPython
 from torchleaf.runtime.errors import Cancelled, ProbeError
-from torchleaf.runtime.probe.fixed import compare
-from torchleaf.runtime.probe.result import Result
+from torchleaf.runtime.probe.fixed import compare, findings_near
+from torchleaf.runtime.probe.result import Result, quoted
 from torchleaf.runtime.probe.slicing.slicer import Slice
 from torchleaf.runtime.probe.slicing.target import target_at
 from torchleaf.runtime.probe.verdict import probe
@@ -62,7 +63,9 @@ def offers(session: Session, snapshot: Snapshot, span: Span, fixes: list[str]) -
     report = session.analyst.report(snapshot) if is_trusted(session) else None
     if report is None:
         return []
-    found = findings_at(report, span.start, span.start)
+    found = findings_at(report, span.start, span.start) or (
+        fixes and findings_near(report, span.start)
+    )
     target = target_at(report, span.start)
     if target is None or not (found or tensor_at(report.analysis, span.start)):
         return []
@@ -72,8 +75,10 @@ def offers(session: Session, snapshot: Snapshot, span: Span, fixes: list[str]) -
     where = {"uri": place.uri, "position": position}
     title = f"Probe {f'`{name}`' if len(name) <= 40 else 'this tensor'} with torch"
     commands = [types.Command(title, PROBE, arguments=[where])]
-    for number, fix in enumerate(dict.fromkeys(fixes) if found else ()):
-        title = f"Verify with torch: {fix}" if number else "Verify the fix with torch"
+    choices = dict.fromkeys(fixes if found else ())
+    for fix in choices:
+        # VS Code moves the safe fix to the top, so a title cannot count on the order.
+        title = f"Verify with torch: {fix}" if len(choices) > 1 else "Verify the fix with torch"
         commands.append(types.Command(title, VERIFY_FIX, arguments=[{**where, "fix": fix}]))
     if session.capability("text_document.code_action.code_action_literal_support"):
         return [types.CodeAction(command.title, command=command) for command in commands]
@@ -160,9 +165,9 @@ class _Prober:
                 self._runner = key, Runner(*key)
             runner = self._runner[1]
             results = [probe(piece, runner, request.options, stop.is_set) for piece in job.slices]
-            return [
-                replace(one, reason=one.reason and in_editor_terms(one.reason)) for one in results
-            ]
+            return [_for_editor(result, request) for result in results]
+        except ProbeError as error:
+            raise blaming(error, job.python) from None
         finally:
             self._turn.release()
 
@@ -186,6 +191,14 @@ class _Prober:
             stop.set()
             if token is not None:
                 progress.end(token, types.WorkDoneProgressEnd(message=last_words[-1]))
+
+
+def _for_editor(result: Result, request: Request) -> Result:
+    notes = [in_editor_terms(note) for note in result.notes]
+    if args := request.options.args:  # They may have been given long ago, or for another file.
+        notes.append(f"The script's arguments were {quoted(shlex.join(args))}.")
+    reason = result.reason and in_editor_terms(result.reason)
+    return replace(result, reason=reason, notes=tuple(notes))
 
 
 def _as_json(job: _Job, results: list[Result]) -> dict[str, Any]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from torchleaf.analysis.results import SEVERITIES
+from torchleaf.analysis.results import SEVERITIES, Finding
 from torchleaf.check.report import Report
 from torchleaf.fixes.fix import Fix
 from torchleaf.runtime.errors import ProbeError
@@ -22,12 +22,16 @@ class Comparison(NamedTuple):
     after: Target
 
 
+def findings_near(report: Report, offset: int) -> list[Finding]:
+    """Those at a position, or else in the statement there."""
+    statement = statement_at(report.source, offset)
+    _, start, end = report.source.span(statement) if statement else (None, offset, offset)
+    return findings_at(report, offset, offset) or findings_at(report, start, end)
+
+
 def compare(report: Report, offset: int, title: str | None = None) -> Comparison:
     """For the first fix in the menu there, or the one with this title. Raises ProbeError."""
-    source = report.source
-    statement = statement_at(source, offset)
-    _, start, end = source.span(statement) if statement else (source, offset, offset)
-    found = findings_at(report, offset, offset) or findings_at(report, start, end)
+    source, found = report.source, findings_near(report, offset)
     for finding in sorted(found, key=lambda finding: SEVERITIES.index(finding.severity)):
         menu = (
             fix for cure in report.cures_of(finding) for fix in fixes_for(report, finding, cure)

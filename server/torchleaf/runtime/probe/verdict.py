@@ -18,7 +18,7 @@ _DEVICE_ERROR = re.compile(
     r"|is on \w+,? but expected on|Placeholder storage has not been allocated"  # These are MPS's.
 )
 _OBSERVE = "`torchleaf observe` runs the whole script"
-_GIVE_ARGUMENTS = "give the script's arguments after `--`, or in the setting `args`"
+_GIVE_ARGUMENTS = "give the script's arguments after `--`"
 _ABOUT_GRADIENTS = re.compile(
     rf"{_DEVICE_ERROR.pattern}|leaf|leaves|grad|backward|in-?place|cannot assign|to numpy"
 )
