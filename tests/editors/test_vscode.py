@@ -325,7 +325,9 @@ def test_fix_all_on_saving_a_file_and_a_notebook(open_window: Opener, project: P
     expect(window.page.locator(".code-cell-row.focused")).to_contain_text("torch.randn")
 
 
-def test_a_long_notebook_that_starts_with_markdown(open_window: Opener, project: Path) -> None:
+def test_a_long_notebook_that_starts_with_markdown(
+    open_window: Opener, editor: CodeServer, project: Path, on_path: Path
+) -> None:
     sources = [BUGGY, *(f"x = {n}" for n in range(60)), re.sub(r"\bw\b", "v", BUGGY)]
     code = {"cell_type": "code", "execution_count": None, "metadata": {}, "outputs": []}
     cells = [{"cell_type": "markdown", "metadata": {}, "source": "# Title"}]
@@ -345,7 +347,13 @@ def test_a_long_notebook_that_starts_with_markdown(open_window: Opener, project:
     # The last cell is far out of view.
     problems = window.page.locator('[id="status.problems"]')
     expect(problems).to_have_attribute("aria-label", re.compile("Warnings: 2"))
-    assert window.save(notebook).count(".cuda().requires_grad_()") == 2
+    # The first save starts the Markdown extension, which ends the wait for a slow server.
+    os.kill(server := server_of(editor, on_path / "python3"), signal.SIGSTOP)
+    try:
+        window.save(notebook)
+    finally:
+        os.kill(server, signal.SIGCONT)
+    until(lambda: notebook.read_text().count(".cuda().requires_grad_()") == 2, "both fixes")
 
 
 def test_a_wrong_setting_has_a_button_and_shows_in_the_status(

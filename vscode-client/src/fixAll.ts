@@ -9,10 +9,9 @@ const NOTEBOOK = `notebook.${FILE}`;
 
 export async function fixAll(client: LanguageClient, document: vscode.TextDocument): Promise<void> {
   const cells = cellsBeside(document);
-  const versions = () => (cells ?? [document]).map((one) => one.version).join();
-  const before = versions();
+  const before = versionsAround(document);
   const action = await ask(client, document, cells ? NOTEBOOK : FILE);
-  if (versions() !== before) {
+  if (versionsAround(document) !== before) {
     throw new Error("the text changed while the fixes were being checked, so none was applied.");
   }
   if (action?.disabled) {
@@ -28,14 +27,23 @@ export async function fixAll(client: LanguageClient, document: vscode.TextDocume
 /** On saving a notebook, VS Code asks only its first cell, which need not be Python. */
 export function answerForOtherCells(server: Server): vscode.Disposable {
   const kind = vscode.CodeActionKind.Empty.append(NOTEBOOK);
+  let questions = 0;
   const provider: vscode.CodeActionProvider = {
-    async provideCodeActions(document, _, { only }) {
+    async provideCodeActions(document, _, { only }, token) {
       const python = cellsBeside(document)?.find((cell) => cell.languageId === "python");
       const isWanted = only?.value && only.contains(kind) && document.languageId !== "python";
       if (!isWanted || !python || server.phase === "stopped") {
         return [];
       }
+      const [before, isFirst] = [versionsAround(python), ++questions === 1];
       const action = await ask(await server.running(), python, NOTEBOOK);
+      // The first question starts the Markdown extension. When that registers its own actions,
+      // VS Code drops the question and saves without the fixes.
+      const wasDropped = isFirst && token.isCancellationRequested;
+      if (wasDropped && action?.edit && versionsAround(python) === before) {
+        await vscode.workspace.applyEdit(action.edit);
+        await notebookOf(python)?.save();
+      }
       return action ? [action] : [];
     },
   };
@@ -44,11 +52,21 @@ export function answerForOtherCells(server: Server): vscode.Disposable {
   });
 }
 
+function versionsAround(document: vscode.TextDocument): string {
+  return (cellsBeside(document) ?? [document]).map((one) => one.version).join();
+}
+
 /** All the cells of the notebook that a document is a cell of. */
 function cellsBeside(document: vscode.TextDocument): vscode.TextDocument[] | undefined {
-  return vscode.workspace.notebookDocuments
-    .map((notebook) => notebook.getCells().map((cell) => cell.document))
-    .find((documents) => documents.includes(document));
+  return notebookOf(document)
+    ?.getCells()
+    .map((cell) => cell.document);
+}
+
+function notebookOf(document: vscode.TextDocument): vscode.NotebookDocument | undefined {
+  return vscode.workspace.notebookDocuments.find((notebook) =>
+    notebook.getCells().some((cell) => cell.document === document),
+  );
 }
 
 async function ask(
