@@ -284,6 +284,33 @@ def test_observe_needs_trust_is_cancelled_and_then_run(open_window: Opener, proj
     expect(window.warnings).to_have_count(0)
 
 
+def test_a_probe_asks_for_arguments_and_observe_shares_them(
+    open_window: Opener, project: Path
+) -> None:
+    script = BUGGY.replace("torch\n", "sys, torch\n", 1).replace("(3,", "(int(sys.argv[1]),")
+    (project / "train.py").write_text(script)
+    configure(project, {"torchleaf.python": sys.executable})
+    window = open_window(project)
+    window.trust()
+    window.open("train.py")
+    window.go_to(3, 1)
+    window.run("torchleaf: Probe This Tensor")
+    window.message("lacks an argument").get_by_role("button", name="Set Arguments").click()
+    box = window.page.get_by_placeholder("Its arguments")
+    box.fill("5")
+    box.press("Enter")
+    window.message("arguments were 5").get_by_role("button", name="Show Details").click()
+    comments = window.page.locator('.monaco-editor[data-uri^="torchleaf:"] .view-line')
+    expect(comments.first).to_have_text(re.compile(r"^#\sProbe\sobserved.{20,42}$"))
+
+    window.go_to(1, 1)
+    window.run("torchleaf: Observe This Script")
+    expect(box).to_have_value("5")
+    box.press("Enter")
+    warning = window.panel.locator("main div").filter(has_text="UserWarning")
+    expect(warning).to_have_css("white-space", "pre-wrap")
+
+
 def test_fix_all_on_saving_a_file_and_a_notebook(open_window: Opener, project: Path) -> None:
     head, cause, tail = BUGGY[:12], BUGGY.splitlines()[2], BUGGY.split("\n", 3)[3].strip()
     other = "v = torch.rand(2, requires_grad=True).cuda()\nv.sum().backward()\nprint(v.grad)"
@@ -465,7 +492,11 @@ def test_no_python_then_one_for_each_folder_and_a_probe(
     assert not (project / "env-one" / "ran").exists()
     window.go_to(6, 7)
     window.run("torchleaf: Verify the Fix")
-    expect(window.message("Before the fix")).to_contain_text("w is a leaf")
+    fixes = window.page.locator(".quick-input-list .label-name")
+    expect(fixes).to_contain_text([SAFE_FIX, "Move `device=`"])
+    fixes.first.click()
+    verified = window.message("Before the fix")
+    expect(verified).to_contain_text(re.compile(r"requires_grad_\(\) last.*w is a leaf"))
     window.run("torchleaf: Show the Slice")
     script = window.page.locator('.monaco-editor[data-uri^="torchleaf:"]')
     expect(script).to_contain_text("import torch")

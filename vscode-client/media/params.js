@@ -18,6 +18,8 @@ function draw({ parts, node }) {
       Object.assign(document.createElement("span"), { textContent: text, className: style }),
     );
   }
+  // Only a row of the table has gaps between columns, and must stay on one line.
+  line.classList.toggle("prose", !/\S {2}/.test(line.textContent));
   if (typeof node === "number") {
     Object.assign(line, { tabIndex: 0, role: "link" });
     line.addEventListener("click", () => editor.postMessage({ node }));

@@ -1,12 +1,13 @@
 /** Puts the extension together, and lists its commands. */
 
 import * as vscode from "vscode";
+import { Arguments } from "./arguments";
 import { answerForOtherCells, fixAll } from "./fixAll";
 import { Interpreter } from "./interpreter";
-import { complain, reason } from "./messages";
+import { reporting } from "./messages";
 import { observe } from "./observe";
 import { Panel } from "./panel";
-import { ask, PROBE, questionAt, VERIFY_FIX } from "./probe";
+import { PROBE, Prober, questionAt, VERIFY_FIX, withFix } from "./probe";
 import { DOCUMENTS, Server } from "./server";
 import { Slices } from "./slices";
 import { showStatus } from "./status";
@@ -18,16 +19,21 @@ export function activate(context: vscode.ExtensionContext): void {
   const log = vscode.window.createOutputChannel("torchleaf", { log: true });
   const interpreter = new Interpreter(log);
   const slices = new Slices();
+  const scripts = new Arguments(context.workspaceState);
+  const prober = new Prober(() => server.running(), slices, scripts);
   const server: Server = new Server(context.extensionPath, interpreter, log, {
     // The lightbulb's probes come this way, and their answers would otherwise be dropped.
     executeCommand: (command, args, next) =>
       command === PROBE || command === VERIFY_FIX
-        ? reporting(async () => ask(await server.running(), slices, command, args[0]))
+        ? reporting(() => prober.ask(command, args[0]))
         : next(command, args),
   });
-  const atCursor = (command: string, showSlice: boolean) => async (editor: vscode.TextEditor) => {
+  const probe = (showSlice: boolean) => async (editor: vscode.TextEditor) =>
+    prober.ask(PROBE, { ...questionAt(await server.running(), editor), showSlice });
+  const verify = async (editor: vscode.TextEditor) => {
     const client = await server.running();
-    await ask(client, slices, command, { ...questionAt(client, editor), showSlice });
+    const question = await withFix(client, questionAt(client, editor));
+    await (question && prober.ask(VERIFY_FIX, question));
   };
   const graph = new Panel(context.extensionUri, server, "graph");
   const params = new Panel(context.extensionUri, server, "params");
@@ -61,11 +67,11 @@ export function activate(context: vscode.ExtensionContext): void {
     editorCommand("torchleaf.showGraph", (editor) => graph.show(editor)),
     editorCommand("torchleaf.showParams", (editor) => params.show(editor)),
     editorCommand("torchleaf.observeScript", async (editor) =>
-      observe(await server.running(), editor, observed, context.workspaceState),
+      observe(await server.running(), editor, observed, scripts),
     ),
-    editorCommand("torchleaf.probeTensor", atCursor(PROBE, false)),
-    editorCommand("torchleaf.showSlice", atCursor(PROBE, true)),
-    editorCommand("torchleaf.verifyTheFix", atCursor(VERIFY_FIX, false)),
+    editorCommand("torchleaf.probeTensor", probe(false)),
+    editorCommand("torchleaf.showSlice", probe(true)),
+    editorCommand("torchleaf.verifyTheFix", verify),
     editorCommand("torchleaf.fixAll", async ({ document }) =>
       fixAll(await server.running(), document),
     ),
@@ -90,12 +96,4 @@ function editorCommand(
       await run(editor);
     }),
   );
-}
-
-async function reporting(work: () => Promise<void>): Promise<void> {
-  try {
-    await work();
-  } catch (error) {
-    void complain(`torchleaf: ${reason(error)}`);
-  }
 }

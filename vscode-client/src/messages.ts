@@ -11,6 +11,10 @@ export function plain(text: string): string {
   return text.replaceAll("`", "").replaceAll("](", "] (");
 }
 
+export function settingIn(text: string): string | undefined {
+  return SETTING.exec(text)?.[1];
+}
+
 export function reason(error: unknown): string {
   return error instanceof Error ? error.message : String(error);
 }
@@ -18,7 +22,7 @@ export function reason(error: unknown): string {
 /** A message with a button is shown whole. One without is cut off after a line. */
 export async function complain(text: string): Promise<void> {
   const file = FILE.exec(text)?.[1];
-  const setting = SETTING.exec(text)?.[1];
+  const setting = settingIn(text);
   const button = file ? "Open File" : setting ? "Open Setting" : "Show Log";
   const isShort = !file && !setting && text.length <= ONE_LINE;
   if (!(await vscode.window.showErrorMessage(plain(text), ...(isShort ? [] : [button])))) {
@@ -33,8 +37,16 @@ export async function complain(text: string): Promise<void> {
   }
 }
 
+export async function reporting(work: () => Promise<void>): Promise<void> {
+  try {
+    await work();
+  } catch (error) {
+    void complain(`torchleaf: ${reason(error)}`);
+  }
+}
+
 /** On the tab that holds the value in force, where a change will take effect. */
-async function openSetting(name: string): Promise<void> {
+export async function openSetting(name: string): Promise<void> {
   const isOwn = vscode.workspace.getConfiguration().inspect(name)?.workspaceValue !== undefined;
   const command = isOwn ? "openWorkspaceSettings" : "openSettings";
   await vscode.commands.executeCommand(`workbench.action.${command}`, { query: `@id:${name}` });

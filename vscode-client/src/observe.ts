@@ -6,32 +6,26 @@ import {
   type LanguageClient,
   WorkDoneProgress,
 } from "vscode-languageclient/node";
+import type { Arguments } from "./arguments";
 import type { Answer, Panel } from "./panel";
 
 export async function observe(
   client: LanguageClient,
   editor: vscode.TextEditor,
   panel: Panel,
-  memory: vscode.Memento,
+  scripts: Arguments,
 ): Promise<void> {
   if (!vscode.workspace.isTrusted) {
     throw new Error("no script runs in a workspace that is not trusted.");
   }
   const { document } = editor;
   const uri = client.code2ProtocolConverter.asUri(document.uri);
-  const key = `observe ${document.uri.path}`;
   const steps = vscode.workspace.getConfiguration("torchleaf", document).get("observe.steps");
-  const isCell = document.uri.scheme === "vscode-notebook-cell";
-  const args = await vscode.window.showInputBox({
-    title: `Observe ${vscode.workspace.asRelativePath(document.uri.path)}`,
-    prompt: `This runs it for ${steps} optimizer steps, and what it writes is written.`,
-    placeHolder: isCell ? "A notebook needs no arguments" : "Its arguments, if it takes any",
-    value: memory.get(key, ""),
-  });
+  const prompt = `Runs it for ${steps} optimizer steps. Any files that it saves are really written.`;
+  const args = await scripts.ask(document.uri, "Observe", prompt);
   if (args === undefined) {
     return;
   }
-  await memory.update(key, args);
   // The script imports the others from their files.
   const files = vscode.workspace.textDocuments.filter(
     (one) => one.isDirty && one.languageId === "python" && one.uri.scheme === "file",
