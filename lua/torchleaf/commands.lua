@@ -8,8 +8,14 @@ local workspace = require("torchleaf.workspace")
 
 local M = {}
 
+local START_MS = 20000
+local TAKE_ARGUMENTS = { observe = true, probe = true, verify = true }
+
 local function at_cursor(run, name, options)
-  return function(client, buffer)
+  return function(client, buffer, args)
+    if args ~= "" then
+      vim.b[buffer].torchleaf_arguments = args
+    end
     local place = vim.lsp.util.make_position_params(0, client.offset_encoding)
     local argument = { uri = place.textDocument.uri, position = place.position }
     run(
@@ -56,34 +62,62 @@ local SUBCOMMANDS = {
   params = at_cursor(listing.show, "torchleaf.params"),
   probe = at_cursor(results.run, "torchleaf.probe"),
   slice = at_cursor(results.run, "torchleaf.probe", { showSlice = true }),
-  verify = at_cursor(results.run, "torchleaf.verifyFix"),
+  verify = at_cursor(results.verify, "torchleaf.verifyFix"),
 }
 
----@param typed string
+local function names()
+  local found = vim.tbl_keys(SUBCOMMANDS)
+  table.sort(found)
+  return found
+end
+
+---@param line string The command line up to the cursor.
 ---@return string[]
-function M.complete(typed)
-  local names = vim.tbl_filter(function(name)
-    return vim.startswith(name, typed)
-  end, vim.tbl_keys(SUBCOMMANDS))
-  table.sort(names)
-  return names
+function M.complete(typed, line)
+  local name = line:match("Torch%a*%s+(%S+)%s")
+  if name then
+    return TAKE_ARGUMENTS[name] and vim.fn.getcompletion(typed, "file") or {}
+  end
+  return vim.tbl_filter(function(one)
+    return vim.startswith(one, typed)
+  end, names())
+end
+
+--- Waits for one that is still starting.
+local function client_of(buffer)
+  local function find(is_starting)
+    return vim.lsp.get_clients({ name = "torchleaf", bufnr = buffer, _uninitialized = is_starting })[1]
+  end
+  vim.wait(START_MS, function()
+    return find(false) ~= nil or find(true) == nil
+  end, 20)
+  return find(false)
 end
 
 ---@param line string
 function M.run(line)
   local name, rest = vim.trim(line):match("^(%S*)%s*(.*)$")
-  local subcommand = SUBCOMMANDS[name]
-  local buffer = vim.api.nvim_get_current_buf()
-  local client = vim.lsp.get_clients({ name = "torchleaf", bufnr = buffer })[1]
-  if not subcommand then
+  if not SUBCOMMANDS[name] then
     local problem = name == "" and "name one of " or ("`%s` is not one of "):format(name)
-    windows.complain(problem .. table.concat(M.complete(""), ", "))
-  elseif rest ~= "" and name ~= "observe" then
-    windows.complain(("`%s` takes no arguments"):format(name))
-  elseif not client then
-    windows.complain("the server is not attached to this buffer; see :checkhealth torchleaf")
+    return windows.complain(problem .. table.concat(names(), ", "))
+  elseif rest ~= "" and not TAKE_ARGUMENTS[name] then
+    return windows.complain(("`%s` takes no arguments"):format(name))
+  elseif name == "cancel" then
+    return results.cancel()
+  end
+  -- In one of our splits, a command is about the code that the split was opened from.
+  local origin = vim.b.torchleaf_origin
+  if origin and vim.api.nvim_win_is_valid(origin) then
+    vim.api.nvim_set_current_win(origin)
+  end
+  local buffer = vim.api.nvim_get_current_buf()
+  local client = client_of(buffer)
+  if client then
+    SUBCOMMANDS[name](client, buffer, rest)
+  elseif vim.bo[buffer].filetype ~= "python" then
+    windows.complain("put the cursor in a Python file first")
   else
-    subcommand(client, buffer, rest)
+    windows.complain("the server is not attached to this buffer; see :checkhealth torchleaf")
   end
 end
 

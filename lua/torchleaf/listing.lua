@@ -70,6 +70,7 @@ local function present(answer, encoding, origin, kind, refold)
   window.statusline = (" torchleaf %s   <CR> goes to the code%s   q closes"):format(kind, folds)
   vim.bo[buffer].bufhidden = "wipe"
   vim.bo[buffer].filetype = filetype
+  vim.b[buffer].torchleaf_origin = origin
 
   vim.keymap.set("n", "q", "<Cmd>quit<CR>", { buffer = buffer, desc = "Close the window" })
   if answer.nodes then

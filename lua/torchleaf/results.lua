@@ -31,7 +31,9 @@ function M.run(command, context)
   if not wants_slice then
     vim.notify("torchleaf: asking torch (:Torchleaf cancel stops it)")
   end
-  local params = { command = command.command, arguments = command.arguments }
+  local args = vim.b[context.bufnr].torchleaf_arguments
+  local question = vim.tbl_extend("keep", command.arguments[1], { args = args ~= "" and args or nil })
+  local params = { command = command.command, arguments = { question } }
   client:request("workspace/executeCommand", params, function(problem, answer)
     vim.api.nvim_echo({}, false, {})
     if problem then
@@ -47,18 +49,55 @@ function M.run(command, context)
   end, context.bufnr)
 end
 
----@param client vim.lsp.Client
-function M.cancel(client)
-  for id, request in pairs(client.requests) do
-    if request.method == "workspace/executeCommand" and request.type == "pending" then
-      client:cancel_request(id)
-      vim.notify("torchleaf: the command was cancelled")
+--- Asks which fix, if there are several.
+---@param command lsp.Command
+---@param context { client_id: integer, bufnr: integer }
+function M.verify(command, context)
+  local client = assert(vim.lsp.get_client_by_id(context.client_id))
+  local question = command.arguments[1]
+  vim.notify("torchleaf: finding the fixes")
+  client:request("textDocument/codeAction", {
+    textDocument = { uri = question.uri },
+    range = { start = question.position, ["end"] = question.position },
+    context = { diagnostics = {}, triggerKind = vim.lsp.protocol.CodeActionTriggerKind.Invoked },
+  }, function(_, actions)
+    local fixes = {}
+    for _, action in ipairs(actions or {}) do
+      if vim.tbl_get(action, "command", "command") == command.command then
+        table.insert(fixes, action.command.arguments[1].fix)
+      end
+    end
+    if #fixes < 2 then
+      return M.run(command, context)
+    end
+    vim.ui.select(fixes, { prompt = "The fix to verify:" }, function(fix)
+      if fix then
+        question.fix = fix
+        vim.cmd.redraw() -- Or the next message would wait for Enter under the menu.
+        M.run(command, context)
+      end
+    end)
+  end, context.bufnr)
+end
+
+--- From any buffer, since the user may have moved on while waiting.
+function M.cancel()
+  local is_running = false
+  for _, client in ipairs(vim.lsp.get_clients({ name = "torchleaf" })) do
+    for id, request in pairs(client.requests) do
+      if request.method == "workspace/executeCommand" and request.type == "pending" then
+        is_running = true
+        client:cancel_request(id)
+      end
+    end
+    -- Also what the server began by itself, such as a check of the workspace.
+    for token in pairs(client.progress.pending) do
+      is_running = true
+      client:notify("window/workDoneProgress/cancel", { token = token })
     end
   end
-  -- Also what the server began by itself, such as a check of the workspace.
-  for token in pairs(client.progress.pending) do
-    client:notify("window/workDoneProgress/cancel", { token = token })
-  end
+  vim.api.nvim_create_augroup("torchleaf-observe", {}) -- Its last report would wipe this message.
+  vim.notify(is_running and "torchleaf: the command was cancelled" or "torchleaf: nothing is running")
 end
 
 return M

@@ -17,6 +17,7 @@ end
 function M.split(script)
   local buffer = vim.api.nvim_create_buf(false, true)
   vim.api.nvim_buf_set_lines(buffer, 0, -1, true, vim.split(script, "\n", { trimempty = true }))
+  vim.b[buffer].torchleaf_origin = vim.api.nvim_get_current_win()
   vim.api.nvim_open_win(buffer, true, { split = "below" })
   vim.bo[buffer].bufhidden = "wipe"
   vim.bo[buffer].filetype = "python"

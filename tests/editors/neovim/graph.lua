@@ -5,7 +5,15 @@ vim.notify = function(text)
   said = text
 end
 
-t.open()
+-- A command waits for a server that is still starting.
+vim.cmd("filetype on")
+vim.lsp.enable("torchleaf")
+vim.cmd.edit("train.py")
+vim.cmd.Torchleaf("graph")
+t.wait("an answer", function()
+  return said ~= ""
+end)
+t.contains(said, "no tensor is known")
 local source = vim.api.nvim_get_current_win()
 
 local function draw(line, column)
