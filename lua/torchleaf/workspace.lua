@@ -13,6 +13,9 @@ end
 ---@param client vim.lsp.Client
 ---@param buffer integer
 function M.check(client, buffer)
+  if not client.workspace_folders then
+    return windows.complain("no project found; put a torchleaf.toml in its top folder, and restart")
+  end
   vim.notify("torchleaf: checking the workspace (:Torchleaf cancel stops it)")
   local params = { command = "torchleaf.checkWorkspace" }
   client:request("workspace/executeCommand", params, function(problem, answer)

@@ -58,3 +58,12 @@ t.wait("the fault", function()
   return count_in("torchleaf.toml") == 1
 end)
 t.contains(t.float_after(t.command("fix")), "while a setting is wrong")
+
+-- No folder above this file has a marker.
+local said = ""
+vim.notify = function(text)
+  said = text
+end
+vim.cmd.edit(vim.fn.tempname() .. ".py")
+vim.cmd.Torchleaf("check")
+t.contains(said, "put a torchleaf.toml")
