@@ -38,3 +38,22 @@ async def test_hover_gives_the_verdict(editor, kind, tmp_path, place, row):
     assert "2 will not learn (2 cut off), 2 learn" in contents.value
     assert f"- `{row} src=x>`: cut off; line 6: `.detach` cuts the graph" in contents.value
     assert contents.value.startswith("**`" if kind == "rich" else "`")
+
+
+APART = """\
+import torch
+net = torch.nn.Linear(2, 1)
+def train():
+    solver = torch.optim.SGD([net.weight])
+    net(torch.ones(2)).sum().backward()
+    solver.step()
+def other():
+    spare = torch.nn.Linear(2, 1).requires_grad_(False)
+    return spare
+"""
+
+
+async def test_hover_surveys_the_code_that_trains_and_the_code_that_it_is_in(editor, tmp_path):
+    uri = editor.open(tmp_path / "a.py", APART)
+    for place, verdict in [("net =", "1 in no optimizer"), ("spare =", "frozen")] * 2:
+        assert verdict in (await editor.hover(uri, place)).contents.value

@@ -19,7 +19,7 @@ from torchleaf.check.unchecked import UNCHECKED
 from torchleaf.lsp.carrying import carried
 from torchleaf.lsp.closed import ClosedFiles
 from torchleaf.lsp.collector import Collector
-from torchleaf.lsp.entries import Entries, Entry
+from torchleaf.lsp.entries import Derived, Entries, Entry
 from torchleaf.lsp.folders import Folders
 from torchleaf.lsp.keystrokes import OpenLine, after_edit
 from torchleaf.lsp.observed import Observed
@@ -240,15 +240,26 @@ class Analyst:
             self._analyse(entry)
         return entry.report
 
-    def derived(self, snapshot: Snapshot, key: Hashable, make: Callable[[], T]) -> T:
-        """Keeps something that was worked out from a file's report, as long as the report."""
+    def derived(
+        self, snapshot: Snapshot, key: Hashable, make: Callable[[], T], form: object = None
+    ) -> T:
+        """Keeps something that was worked out from a file's report, as long as the report.
+
+        Of each key, only the `form` that was asked for last is kept.
+        """
         entry = self.require(snapshot)
+        if key in entry.derived and entry.derived[key].form != form:
+            blocks = entry.derived.pop(key).blocks
+            entry.blocks -= blocks
+            self.collector.after_drop(blocks)
+            self.collector.before_work()
         if key not in entry.derived:
-            before = sys.getallocatedblocks()
-            entry.derived[key] = make()
+            before, value = sys.getallocatedblocks(), make()
             # A survey of its models may be larger than the report itself.
-            entry.blocks += max(0, sys.getallocatedblocks() - before)
-        return cast(T, entry.derived[key])
+            blocks = max(0, sys.getallocatedblocks() - before)
+            entry.derived[key] = Derived(value, form, blocks)
+            entry.blocks += blocks
+        return cast(T, entry.derived[key].value)
 
     def findings(
         self, snapshot: Snapshot, as_shown: bool = False

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable, Set
 from dataclasses import dataclass, field
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from torchleaf.analysis.results import Finding
 from torchleaf.analysis.schedule.entry import Analysis
@@ -23,6 +23,12 @@ class Held(NamedTuple):
     finding: Finding
     code: str
     """What it was about when it was found."""
+
+
+class Derived(NamedTuple):
+    value: object
+    form: object
+    blocks: int
 
 
 @dataclass(eq=False)
@@ -50,7 +56,7 @@ class Entry:
     """The findings from before a line was begun, until those of the finished line are known."""
     earlier: Analysis | None = None
     """That of an earlier text, which hover answers from until the present one is analysed."""
-    derived: dict[Hashable, Any] = field(default_factory=dict)
+    derived: dict[Hashable, Derived] = field(default_factory=dict)
 
     @property
     def path(self) -> str:

@@ -7,9 +7,10 @@ is followed. A model that nothing trains is run as its typical caller would.
 from __future__ import annotations
 
 import ast
+import gc
 import re
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Set
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from math import prod
@@ -192,21 +193,26 @@ def _is_unseen(facts: Facts) -> bool:
     return facts.step is None and not is_weights and facts.guess is not Presumed.BATCH
 
 
-def survey(source: Source, resolver: Resolver) -> Survey:
-    try:
-        with_deep_stack(_Schedule(m := Survey(source, resolver, is_lean=False)).run)
-    except _TooLong:
-        with_deep_stack(_Schedule(m := Survey(source, resolver, is_lean=True)).run)
-    return m
+def survey(source: Source, resolver: Resolver, only: Set[Node] | None = None) -> Survey:
+    """`only` has those of the functions and classes that nothing calls that are to be run."""
+    with suppress(_TooLong):
+        return _Schedule(Survey(source, resolver, is_lean=False), only).result()
+    gc.collect(0)  # Or both attempts would be held at once.
+    return _Schedule(Survey(source, resolver, is_lean=True), only).result()
 
 
 class _Schedule(Schedule):
     m: Survey
 
-    def __init__(self, m: Survey) -> None:
+    def __init__(self, m: Survey, only: Set[Node] | None) -> None:
         super().__init__(m, for_hover=False)
+        self.only = only
         if not m.is_lean:
             self.top_level_steps = limits.SURVEY_STEPS, limits.SURVEY_STEPS
+
+    def result(self) -> Survey:
+        with_deep_stack(self.run)
+        return self.m
 
     def run(self) -> None:
         m = self.m
@@ -214,8 +220,9 @@ class _Schedule(Schedule):
         self.run_top_level()
         self.finish()
         allow_for_any_time(m)
-        self.enter_all([unit for unit in m.entry.defined if not isinstance(unit, Class)], depth=0)
-        for cls in [unit for unit in m.entry.defined if isinstance(unit, Class)]:
+        units = [unit for unit in m.entry.defined if self.only is None or unit.node in self.only]
+        self.enter_all([unit for unit in units if not isinstance(unit, Class)], depth=0)
+        for cls in [unit for unit in units if isinstance(unit, Class)]:
             if not cls.derives(MODULE):
                 self.enter_class(cls, depth=0)
             elif cls.node and not any(model.module.cls is cls for model in m.models()):

@@ -11,7 +11,7 @@ from torchleaf.lsp.snapshot import Snapshot
 from torchleaf.lsp.worker import Priority
 from torchleaf.views.early import explain_early
 from torchleaf.views.hover import Explanation, explain_at
-from torchleaf.views.params.choosing import for_subject, subject_at
+from torchleaf.views.params.choosing import for_subject, subject_at, units_for
 from torchleaf.views.params.text import as_hover
 
 
@@ -62,8 +62,9 @@ def _verdict(
     session: Session, snapshot: Snapshot, report: Report, offset: int
 ) -> types.Hover | None:
     """Only the name of a model or an optimizer is worth a survey."""
-    node = subject_at(report, offset)
-    table = for_subject(tables_for(session, snapshot, report), node) if node else None
+    if (node := subject_at(report, offset)) is None:
+        return None
+    table = for_subject(tables_for(session, snapshot, report, units_for(report, node)), node)
     if table is None:
         return None
     kind = _kind(session)

@@ -7,6 +7,7 @@ from typing import Any
 
 from lsprotocol import types
 
+from torchleaf.analysis.core.places import Node
 from torchleaf.check.report import Report
 from torchleaf.lsp.findings import location
 from torchleaf.lsp.questions import Answer, on_question
@@ -24,8 +25,10 @@ def register(session: Session) -> None:
     on_question(session, PARAMS, partial(_tabulate, session))
 
 
-def tables_for(session: Session, snapshot: Snapshot, report: Report) -> Tables:
-    return session.analyst.derived(snapshot, PARAMS, partial(tables_of, report))
+def tables_for(
+    session: Session, snapshot: Snapshot, report: Report, only: frozenset[Node] | None = None
+) -> Tables:
+    return session.analyst.derived(snapshot, PARAMS, partial(tables_of, report, only), only)
 
 
 def _tabulate(

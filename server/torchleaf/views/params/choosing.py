@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 from itertools import groupby
 
+from torchleaf.analysis import limits
 from torchleaf.analysis.core.choices import leaves
+from torchleaf.analysis.core.entries import Entry
+from torchleaf.analysis.core.events import Backward, Event, OptimizerBuilt
 from torchleaf.analysis.core.places import Node
 from torchleaf.analysis.core.tensors import Tensor
 from torchleaf.analysis.core.values import Instance
@@ -20,8 +23,36 @@ from torchleaf.views.params.judging import name_of
 from torchleaf.views.params.model import Table
 
 
-def tables_of(report: Report) -> Tables:
-    return Tables(report, survey(report.source, report.resolver))
+def tables_of(report: Report, only: Set[Node] | None = None) -> Tables:
+    return Tables(report, survey(report.source, report.resolver, only))
+
+
+def units_for(report: Report, subject: Node) -> frozenset[Node]:
+    """What hover must survey besides the top level: all that trains, and a few users of the name.
+
+    A model zoo has hundreds of others, which would take seconds and say the same.
+    """
+    units = {
+        _outermost(entry)
+        for entry in report.analysis.entries
+        if entry.kind != "leftover" and any(map(_trains, entry.events))
+    }
+    records = report.analysis.observations.records[subject]
+    users = [_outermost(one.entry) for one in records if any(map(_is_subject, leaves(one.value)))]
+    if units.isdisjoint(users) and None not in users:
+        units.update([*dict.fromkeys(users)][: limits.MOST_VARIANTS])
+    return frozenset(filter(None, units))
+
+
+def _trains(event: Event) -> bool:
+    return isinstance(event, OptimizerBuilt) or (isinstance(event, Backward) and event.fills)
+
+
+def _outermost(entry: Entry) -> Node | None:
+    """The class for a method, and None for the top level."""
+    while entry.parent and entry.parent.parent:
+        entry = entry.parent
+    return entry.unit
 
 
 def for_file(tables: Tables) -> list[Table]:
