@@ -15,8 +15,8 @@ from torchleaf.analysis.presume.names import ABOUT_DEVICES
 from torchleaf.analysis.python.imports import Imported
 from torchleaf.analysis.results import Surroundings
 from torchleaf.source.effects import effects_of
-from torchleaf.source.index import imports_of, index_of, local_names
-from torchleaf.source.syntax import FUNCTIONS, bound_names
+from torchleaf.source.index import imports_of, index_of, local_names, per_node
+from torchleaf.source.syntax import FUNCTIONS, bound_names, start_of
 
 
 def allow_for_any_time(m: Machine) -> None:
@@ -81,14 +81,8 @@ def start_blank(m: Machine, block: Sequence[ast.stmt], before: ast.stmt | None) 
         m.frame.scope.slots[name] = m.unknown_for("leftover", name)
     units = [m.source.parsed.tree, *reversed(functions)]
     with m.unreached():
-        m.run(
-            [
-                node
-                for unit in units
-                for node in imports_of(unit)
-                if blank.keys() & bound_names(node)
-            ]
-        )
+        for imports in map(_imports_by_name, units):
+            m.run(sorted({node for name in blank for node in imports.get(name, ())}, key=start_of))
 
     known = m.coverage.get(("ran", before), Surroundings()) if before else Surroundings()
     m.handled = known.handled
@@ -103,6 +97,15 @@ def start_blank(m: Machine, block: Sequence[ast.stmt], before: ast.stmt | None) 
     ]
     words = (word for test in tests if test for word in effects_of(test).words)
     m.entry.is_guarded = any(map(ABOUT_DEVICES.search, words))
+
+
+@per_node
+def _imports_by_name(unit: ast.AST) -> dict[str, list[ast.stmt]]:
+    found: dict[str, list[ast.stmt]] = {}
+    for node in imports_of(unit):
+        for name in bound_names(node):
+            found.setdefault(name, []).append(node)
+    return found
 
 
 def _is_code(m: Machine, name: str) -> bool:

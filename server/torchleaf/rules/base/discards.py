@@ -96,9 +96,9 @@ def is_displayed(event: Unused) -> bool:
     if (cell := event.place.span.position.cell) is not None:
         return following is None or source.span(following).position.cell != cell
     # A script's cells are marked by comments, which lie between its statements.
+    if following:
+        return has_cell_markers(source.text[event.place.span.end : source.span(following).start])
     spans = [source.span(top) for top in source.parsed.tree.body]
     edges = [0, *(edge for span in spans for edge in span[1:]), len(source.text)]
-    start = event.place.span.end if following else 0
-    end = source.span(following).start if following else len(source.text)
     gaps = zip(edges[::2], edges[1::2], strict=True)
-    return any(has_cell_markers(source.text[a:b]) for a, b in gaps if start <= a and b <= end)
+    return any(has_cell_markers(source.text[a:b]) for a, b in gaps)

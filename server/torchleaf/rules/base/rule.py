@@ -19,7 +19,7 @@ from torchleaf.analysis.core.events import (
     OptimizerBuilt,
     Overwritten,
 )
-from torchleaf.analysis.core.places import Node
+from torchleaf.analysis.core.places import Node, Place
 from torchleaf.analysis.core.tensors import Facts, Tensor
 from torchleaf.analysis.results import Severity
 from torchleaf.analysis.training.graphs import upstream
@@ -56,6 +56,18 @@ class Evidence:
 
     def of(self, kind: type[E], unreached_too: bool = False) -> list[E]:
         return (self._all if unreached_too else self._reached)[kind]
+
+    def in_loop(self, kind: type[E], loop: Place | None) -> list[E]:
+        """Also those in a branch that its passes do not take. Without a loop, all count."""
+        return self._all[kind] if loop is None else self._by_loop.get((kind, loop), [])
+
+    @cached_property
+    def _by_loop(self) -> dict[tuple[type, Place], list[Any]]:
+        found: dict[tuple[type, Place], list[Any]] = defaultdict(list)
+        for event in self._events:
+            for loop in {turn.loop for turn in event.turns}:
+                found[type(event), loop].append(event)
+        return found
 
     def so_far(self, kind: type[E]) -> list[E]:
         """With those that led to the state from which this entry starts."""

@@ -11,7 +11,7 @@ from torchleaf.analysis.training.graphs import upstream
 from torchleaf.rules.base.cures import Cure, Detach, DetachAfter, MoveIntoLoop, RetainGraph
 from torchleaf.rules.base.nesting import outwards
 from torchleaf.rules.base.rule import Evidence
-from torchleaf.rules.base.stepping import is_in, within
+from torchleaf.rules.base.stepping import is_in
 from torchleaf.source.effects import effects_of
 
 Binding = Assigned | TupleAssigned
@@ -54,7 +54,7 @@ def for_loop(evidence: Evidence, event: Backward, shared: Facts, holder: Binding
     if turn is None or holder is None or is_in(holder, turn.loop):
         return _detach_state(evidence, event, shared), "detach what one step hands to the next"
     loop = turn.loop
-    steps = within(evidence, OptimizerStepped, loop)
+    steps = evidence.in_loop(OptimizerStepped, loop)
     updated = {facts.tensor for step in steps for facts in step.tensors}
     written = {one for one, writes in evidence.writes.items() if is_in(writes[-1], loop)}
     updated |= written & evidence.grad_read

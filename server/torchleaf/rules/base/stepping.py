@@ -5,7 +5,6 @@ from __future__ import annotations
 import ast
 import re
 from collections.abc import Iterable, Iterator
-from typing import TypeVar
 
 from torchleaf.analysis.core.choices import leaves
 from torchleaf.analysis.core.events import Backward, Event, GradRead, OptimizerStepped, Turn
@@ -19,8 +18,6 @@ from torchleaf.rules.base.rule import Evidence
 from torchleaf.rules.base.wording import owner_of, quoted
 from torchleaf.source.index import file_effects
 from torchleaf.source.syntax import last_name
-
-E = TypeVar("E", bound=Event)
 
 _CALLBACK = re.compile(r"(?i)hook|callback|handler|event|fire|trigger|emit|notify|^_?(on|after)_")
 _LEAVES_ALONE = re.compile(
@@ -46,15 +43,12 @@ def is_in(event: Event, loop: Place | None) -> bool:
     return loop is None or any(turn.loop == loop for turn in event.turns)
 
 
-def within(evidence: Evidence, kind: type[E], loop: Place | None) -> list[E]:
-    """Also those in a branch that these passes do not take."""
-    return [event for event in evidence.of(kind, unreached_too=True) if is_in(event, loop)]
-
-
 def training_turn(evidence: Evidence, step: OptimizerStepped) -> Turn | None:
     """The innermost loop around a step that also runs backward."""
-    loops = {turn.loop for event in evidence.of(Backward) if event.fills for turn in event.turns}
-    return next((turn for turn in reversed(step.turns) if turn.loop in loops), None)
+    for turn in reversed(step.turns):
+        if any(event.fills and event.reached for event in evidence.in_loop(Backward, turn.loop)):
+            return turn
+    return None
 
 
 def made_at(evidence: Evidence, optimizer: Instance | Unknown) -> int:
@@ -63,14 +57,14 @@ def made_at(evidence: Evidence, optimizer: Instance | Unknown) -> int:
 
 
 def reads_gradients(evidence: Evidence, loop: Place | None) -> bool:
-    return bool(within(evidence, GradRead, loop) or within(evidence, GradTouched, loop))
+    return bool(evidence.in_loop(GradRead, loop) or evidence.in_loop(GradTouched, loop))
 
 
 def unseen_calls(evidence: Evidence, loop: Place | None) -> list[UnseenCall]:
     """Other than those that are understood by their names."""
     kinds = Cleared, OptimizerStepped
     known = {event.place.node for kind in kinds for event in evidence.of(kind, unreached_too=True)}
-    return [event for event in within(evidence, UnseenCall, loop) if event.place.node not in known]
+    return [event for event in evidence.in_loop(UnseenCall, loop) if event.place.node not in known]
 
 
 def may_do(call: UnseenCall, method: str, deed: re.Pattern[str], optimizer: Value) -> bool:

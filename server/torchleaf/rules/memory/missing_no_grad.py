@@ -2,6 +2,7 @@ from __future__ import annotations
 
 import ast
 import re
+from bisect import bisect_left
 from collections.abc import Iterator
 
 from torchleaf.analysis.core.events import Backward, ModelRun
@@ -17,8 +18,8 @@ from torchleaf.rules.base.presuming import is_founded, presumption
 from torchleaf.rules.base.rule import Evidence, Rule
 from torchleaf.rules.base.wording import quoted
 from torchleaf.source.effects import effects_of
-from torchleaf.source.index import file_effects, index_of
-from torchleaf.source.syntax import LOOPS, are_alike, start_of, within
+from torchleaf.source.index import file_effects, index_of, per_node
+from torchleaf.source.syntax import LOOPS, last_name, start_of, within
 
 PAGE = """
 A model is evaluated in a loop while autograd records, and no backward pass follows.
@@ -102,26 +103,41 @@ def check(evidence: Evidence) -> Iterator[Mistake]:
 def _switch(place: Place, event: ModelRun, model: Place) -> Place | None:
     """The `eval()` of this model that surely comes last before a place, in the same function."""
     unit, index = place.site.function or place.site.source.parsed.tree, index_of(place.site.source)
-    last = None
-    for node in within(unit) if not isinstance(unit, ast.Lambda) else ():
-        call = getattr(node, "value", None)
-        method = call.func if isinstance(call, ast.Call) else None
-        if not isinstance(method, ast.Attribute) or method.attr not in ("eval", "train"):
-            continue
-        if start_of(node) < start_of(place.node):
-            is_same = are_alike(method.value, model.node)
-            is_same |= ast.unparse(method.value) == getattr(event.model, "name", "")
-            if is_same:
-                is_sure = index.parents[node] in (None, unit, *around(place))
-                last = place.at(node) if method.attr == "eval" and is_sure else None
-    return last
+    switches = _switches_in(unit)
+    names = {ast.unparse(model.node), getattr(event.model, "name", "")} if switches else ()
+    earlier = [
+        some[count - 1]
+        for some in (switches.get(name, []) for name in names)
+        if (count := bisect_left(some, start_of(place.node), key=start_of))
+    ]
+    last = max(earlier, key=start_of, default=None)
+    if last is None or last_name(_method(last) or last) != "eval":
+        return None
+    return place.at(last) if index.parents[last] in (None, unit, *around(place)) else None
+
+
+def _method(statement: ast.stmt) -> ast.Attribute | None:
+    call = getattr(statement, "value", None)
+    return (
+        call.func if isinstance(call, ast.Call) and isinstance(call.func, ast.Attribute) else None
+    )
+
+
+@per_node
+def _switches_in(unit: ast.AST) -> dict[str, list[ast.stmt]]:
+    """The calls of `eval()` and `train()` in order, by what they are called on."""
+    found: dict[str, list[ast.stmt]] = {}
+    for node in sorted(within(unit), key=start_of) if not isinstance(unit, ast.Lambda) else ():
+        if (method := _method(node)) and method.attr in ("eval", "train"):
+            found.setdefault(ast.unparse(method.value), []).append(node)
+    return found
 
 
 def _needs_graph(evidence: Evidence, event: ModelRun, places: list[Place], loop: Place) -> bool:
     """Whether the loop, or what follows it, may differentiate anything."""
     if any(facts.tensor in evidence.in_a_loss for facts in event.results):
         return True
-    if any(turn.loop == loop for one in evidence.of(Backward) for turn in one.turns):
+    if any(one.reached for one in evidence.in_loop(Backward, loop)):
         return True
     if any(map(_TRAINS.match, effects_of(loop.node).calls)):
         return True

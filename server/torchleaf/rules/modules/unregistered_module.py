@@ -133,7 +133,12 @@ def _held(event: LayersHeld) -> Mistake:
 def _wraps(event: LayersHeld, wrapper: str) -> list[Cure]:
     """A later freeze of all the parameters has passed these by, and would no longer."""
     statement = statement_at(event.place)
-    for later in index_of(event.place.site.source).after(statement) if statement else ():
+    index = index_of(event.place.site.source)
+    owners = (node for node in index.ancestors(event.place.node) if isinstance(node, ast.ClassDef))
+    owner = next(owners, None)
+    for later in index.after(statement) if statement and owner else ():
+        if owner and later.lineno > (owner.end_lineno or 0):
+            break
         subject = getattr(later, "iter", None) or getattr(later, "value", later)
         callee = ast.unparse(getattr(subject, "func", subject))
         sets_flag = {"requires_grad", "requires_grad_"} & effects_of(later).words

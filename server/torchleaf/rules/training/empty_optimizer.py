@@ -147,7 +147,7 @@ def _frozen(evidence: Evidence) -> Iterator[Mistake]:
     steps: dict[Value, list[OptimizerStepped]] = {}
     for step in evidence.of(OptimizerStepped):
         steps.setdefault(step.optimizer, []).append(step)
-    for built in evidence.training.built:
+    for built in evidence.training.built if steps else ():
         held = [facts for step in steps.get(built.optimizer, ()) for facts in step.tensors]
         given = [facts for snapshot in built.tensors for facts in snapshot.values()]
         if not held or any(

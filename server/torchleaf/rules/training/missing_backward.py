@@ -22,7 +22,6 @@ from torchleaf.rules.base.stepping import (
     may_do,
     optimizer_at,
     unseen_calls,
-    within,
 )
 from torchleaf.rules.base.wording import (
     quoted,
@@ -191,10 +190,10 @@ def _may_fill(evidence: Evidence, step: OptimizerStepped, since: int) -> bool:
     # A general pass leaves no event, and so no time, where an earlier pass has.
     if last is not None and (last.time > since or not last.time):
         return True
-    passes = [event for event in within(evidence, Backward, None) if not event.is_presumed]
+    passes = [event for event in evidence.in_loop(Backward, None) if not event.is_presumed]
     if any(is_between(event) and (event.time > since or not event.fills) for event in passes):
         return True
-    if any(one.is_stored and is_between(one) for one in within(evidence, GradTouched, None)):
+    if any(one.is_stored and is_between(one) for one in evidence.in_loop(GradTouched, None)):
         return True
     calls = filter(is_between, unseen_calls(evidence, None))
     return any(may_do(call, "backward", _RUNS, step.optimizer) for call in calls)

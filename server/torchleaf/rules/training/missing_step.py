@@ -15,7 +15,6 @@ from torchleaf.rules.base.finding import Label, Mistake
 from torchleaf.rules.base.notes import notes
 from torchleaf.rules.base.rule import Evidence, Rule
 from torchleaf.rules.base.stepping import (
-    is_in,
     lacks_brackets,
     may_do,
     reads_gradients,
@@ -95,11 +94,11 @@ def _optimizers(
     function = backward.place.site.function
     # Without a loop the caller may step, unless something else steps in its place.
     if loop or (function and "step" in effects_of(function).calls):
-        for event in evidence.of(Cleared):
+        for event in (one for one in evidence.in_loop(Cleared, loop) if one.reached):
             owner = event.owner
             is_known = isinstance(owner, Instance) and not owner.is_module
             is_optimizer = is_known or names.OPTIMIZER.search(names.receiver(event.place.node))
-            if isinstance(owner, Instance | Unknown) and is_optimizer and is_in(event, loop):
+            if isinstance(owner, Instance | Unknown) and is_optimizer:
                 found[owner] = event.place
     for tensor in backward.surely if loop else ():
         for holding in evidence.training.holdings.get(tensor, {}).values():

@@ -30,7 +30,6 @@ from torchleaf.rules.base.stepping import (
     optimizer_at,
     training_turn,
     unseen_calls,
-    within,
 )
 from torchleaf.rules.base.wording import (
     code,
@@ -95,7 +94,7 @@ def check(evidence: Evidence) -> Iterator[Mistake]:
     for step in distinct_steps(evidence):
         turn = training_turn(evidence, step)
         loop, started = (turn.loop, turn.started) if turn else (None, step.entered)
-        passes = [event for event in within(evidence, Backward, loop) if event.fills]
+        passes = [event for event in evidence.in_loop(Backward, loop) if event.fills]
         if not passes or made_at(evidence, step.optimizer) > started:
             continue
         if (loop and not _repeats(loop, step)) or _is_cleared(evidence, step, loop):
@@ -143,7 +142,7 @@ def _repeats(loop: Place, step: Event) -> bool:
 
 
 def _is_cleared(evidence: Evidence, step: OptimizerStepped, loop: Place | None) -> bool:
-    own, events = {facts.tensor for facts in step.tensors}, within(evidence, Cleared, loop)
+    own, events = {facts.tensor for facts in step.tensors}, evidence.in_loop(Cleared, loop)
     is_open = not own or None in own or any(facts.step is None for facts in step.tensors)
     if any(one.tensors is None or is_open or not own.isdisjoint(one.tensors) for one in events):
         return True
@@ -167,12 +166,12 @@ def _is_step_hook(call: UnseenCall) -> bool:
 def _clears_by_hand(evidence: Evidence, loop: Place | None, own: Tensor | None = None) -> bool:
     reads = [
         event
-        for event in within(evidence, GradRead, loop)
+        for event in evidence.in_loop(GradRead, loop)
         if own is None or any(_may_be(state.facts.tensor, own) for state in event.state.values())
     ]
     touches = [
         event
-        for event in within(evidence, GradTouched, loop)
+        for event in evidence.in_loop(GradTouched, loop)
         if own is None or (event.is_stored and _may_be(event.tensor, own))
     ]
     for event in (*reads, *touches):
@@ -206,7 +205,7 @@ def _by_hand(evidence: Evidence) -> Iterator[Mistake]:
         loop, name = turn.loop, written(owner_of(read.place))
         if tensor not in backward.through or not _updates(loop.node, name):
             continue
-        if within(evidence, Cleared, loop) or _clears_by_hand(evidence, loop, tensor):
+        if evidence.in_loop(Cleared, loop) or _clears_by_hand(evidence, loop, tensor):
             continue
         calls = unseen_calls(evidence, loop)
         if not _repeats(loop, backward) or any(
@@ -231,7 +230,7 @@ def _last_read(evidence: Evidence, read: GradRead, loop: Place) -> Place:
     assert isinstance(statement, ast.stmt)
     later = index_of(read.place.site.source).after(statement)
     uses = [one for one in later if not hasattr(one, "body") and _updates(one, name)]
-    reads = (one.place for one in within(evidence, GradRead, loop))
+    reads = (one.place for one in evidence.in_loop(GradRead, loop))
     same = [one for one in reads if one.site is read.place.site and written(owner_of(one)) == name]
     return max([*same, *map(read.place.at, uses)], key=lambda place: start_of(place.node))
 

@@ -2,6 +2,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
+from itertools import takewhile
 
 from torchleaf.analysis.core.events import (
     Assigned,
@@ -18,7 +19,6 @@ from torchleaf.rules.base.cures import Cure, MakeLeaf, MoveIntoLoop, UpdateInPla
 from torchleaf.rules.base.finding import Label, Mistake
 from torchleaf.rules.base.rule import Evidence, Rule
 from torchleaf.rules.base.stepping import (
-    is_in,
     made_at,
     optimizer_at,
     training_turn,
@@ -100,7 +100,7 @@ def _computed_once(
     evidence: Evidence, step: OptimizerStepped, backward: Backward
 ) -> Iterator[Mistake]:
     turn = training_turn(evidence, step)
-    passes = [event for event in evidence.of(Backward) if turn and is_in(event, turn.loop)]
+    passes = [one for one in evidence.in_loop(Backward, turn.loop) if one.reached] if turn else []
     first = next((event for event in passes if event.place.node is backward.place.node), None)
     if turn is None or backward is not first or any(event.freed for event in passes):
         return  # A graph that was freed is `backward-twice`'s to report.
@@ -155,7 +155,10 @@ def _rebound(evidence: Evidence, step: OptimizerStepped, backward: Backward) -> 
     training, since = evidence.training, made_at(evidence, step.optimizer)
     held = {facts.tensor for facts in step.tensors}
     used: set[Tensor | None] | None = None
-    for event in evidence.so_far(Assigned):
+    names = {tensor.name.rpartition(".")[2] for tensor in held if tensor and tensor.name}
+    latest = (evidence.assignments(name, backward.time) for name in sorted(names))
+    later = (one for some in latest for one in takewhile(lambda one: one.time > since, some))
+    for event in sorted(later, key=lambda event: event.time):
         if event.previous is None or not since < event.time < backward.time:
             continue
         old, new = event.previous.values(), event.tensor.values()
