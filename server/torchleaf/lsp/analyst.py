@@ -384,8 +384,7 @@ class Analyst:
         entry.report, entry.findings, entry.blocks = report, findings, blocks
         if is_open:
             self.collector.is_due |= report is not None and is_worth_focusing(report.analysis)
-            # Only now, since this analysis may have needed the same syntax trees.
-            self.workspace.shelve({other.key for other in self._keep_few(entry)})
+            self._keep_few(entry)
         else:
             self._borrow(entry)
 
@@ -457,8 +456,8 @@ class Analyst:
         self._used.pop(entry.snapshot.uri, None)
         self._used[entry.snapshot.uri] = None
 
-    def _keep_few(self, latest: Entry) -> list[Entry]:
-        """Drops the reports of the others, and gives those. The document in use keeps its own."""
+    def _keep_few(self, latest: Entry) -> None:
+        """Drops the others' reports and syntax trees. The document in use keeps its own."""
         documents = self.entries.open
         used = list(reversed(self._used))[:_KEPT_REPORTS]
         totals = accumulate((documents[uri].blocks for uri in used[1:]), initial=0)
@@ -467,7 +466,7 @@ class Analyst:
         others = [entry for uri, entry in documents.items() if uri not in kept]
         for entry in others:
             self._drop_report(entry)
-        return others
+        self.workspace.shelve({entry.key for entry in others})
 
     def _borrow(self, entry: Entry | None) -> None:
         if self._borrowed and self._borrowed is not entry:

@@ -27,7 +27,7 @@ from torchleaf.project.inference import known
 from torchleaf.project.inference.child.stars import StarFilter
 
 # parso's trees take about a kilobyte a line.
-_KEPT_LINES = 10_000
+_KEPT_LINES = 4000
 
 
 class ReadOnlyEnvironment(InterpreterEnvironment):
