@@ -279,9 +279,9 @@ def test_observe_needs_trust_is_cancelled_and_then_run(open_window: Opener, proj
     window.page.keyboard.press("Escape")
     window.panel.get_by_role("link", name="is zero").first.click()
     expect(window.cursor).to_contain_text("Ln 8")
-    # The cursor moves before the keyboard's focus has left the panel.
+    window.go_to(8, 5)  # The cursor moves before the keyboard's focus has left the panel.
     expect(window.page.locator(".editor-instance .monaco-editor.focused")).to_be_visible()
-    window.page.keyboard.insert_text("net(torch.ones(3))")
+    window.page.keyboard.insert_text("other = ")
     expect(page).to_contain_text("The code has changed since this run")
     expect(window.warnings).to_have_count(0)
 

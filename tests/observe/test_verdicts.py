@@ -64,6 +64,7 @@ choice = torch.distributions.Categorical(logits=h)
 terms = list(choice.log_prob(choice.sample()))
 h = x * torch.tensor(terms, device=device)[:, None]  # cause"""
 CAUSES = [
+    (loop("h = (h / 100).round()  # cause\nh = h.pow(2)"), "zero gradient", "zero-gradient"),
     (loop(SAMPLES), "cut off", "graph-cut"),
     (loop("h = h.detach()  # cause"), "cut off", "graph-cut"),
     (loop("h = (h > 0).float()  # cause\nh = h * 2"), "cut off", "graph-cut"),

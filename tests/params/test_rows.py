@@ -269,3 +269,18 @@ def test_lightning_s_loop_is_followed(use):
         "a.weight": "learns",
         "b.weight": ("no optimizer", "torch.optim.Adam(self.a.parameters())"),
     }
+
+
+def test_a_method_that_counts_parameters_does_not_train_them():
+    text = """
+    class Net(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.body, self.head = nn.Linear(4, 4), nn.Linear(4, 1)
+        def count(self):
+            return self.body.weight.numel()
+        def forward(self, x):
+            return self.head(self.body(x).detach())
+    """
+    [table] = for_file(tables_of(report(program(text))))
+    assert [row.status for row in table.rows] == 2 * ["cut off"] + 2 * ["can learn"]

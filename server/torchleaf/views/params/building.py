@@ -163,7 +163,7 @@ class Tables:
             for method in (one for cls in member.cls.lineage for one in cls.methods):
                 effects, called = effects_of(method.node), getattr(method.node, "name", "")
                 is_other = called not in ("__init__", "forward") and "init" not in called
-                if is_other and name in effects.words:
+                if is_other and name in effects.words and "numel" not in effects.calls:
                     note = f"`forward` does not train it, but {code(called)} uses it"
                     return Row(row.name, "not known", True, None, row.optimizers, note=note)
         return row

@@ -16,6 +16,8 @@ from .ledger import Cause, Leaf, Notes, aside, ledger
 from .sites import Site
 from .values import fingerprint, kind_of, measure
 
+# These would stop any gradient, even where a later operation has made it zero already.
+_STAIRS = re.compile(r"(Round|Sign|Floor|Ceil|Trunc)Backward")
 # These hand a gradient on as it is, so it need not be read again.
 _RESHAPES = re.compile(r"(T|View|UnsafeView|Transpose|Permute|Reshape\w*|(Uns|S)queeze)Backward\d")
 losses: Notes[tuple[Site, int]] = Notes()
@@ -99,7 +101,7 @@ class _Pass:
                 else:
                     kind = "nan" if spoilt else "finite" if is_flowing else "zero"
                 if kind == "zero":
-                    zero = None if is_flowing else self._zero.get(node)
+                    zero = None if is_flowing or _STAIRS.match(name) else self._zero.get(node)
                     self._zero.setdefault(following, zero or self._blame(node, name))
                 else:
                     self._flowing.add(following)
