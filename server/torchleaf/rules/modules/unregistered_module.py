@@ -139,7 +139,7 @@ def _wraps(event: LayersHeld, wrapper: str) -> list[Cure]:
     for later in index.after(statement) if statement and owner else ():
         if owner and later.lineno > (owner.end_lineno or 0):
             break
-        subject = getattr(later, "iter", None) or getattr(later, "value", later)
+        subject = getattr(later, "iter", None) or getattr(later, "value", None) or later
         callee = ast.unparse(getattr(subject, "func", subject))
         sets_flag = {"requires_grad", "requires_grad_"} & effects_of(later).words
         if sets_flag and callee in ("self.parameters", "self.requires_grad_"):
