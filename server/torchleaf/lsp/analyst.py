@@ -8,7 +8,6 @@ import traceback
 from collections.abc import Callable, Hashable, Iterable, Iterator, Set
 from contextlib import contextmanager, suppress
 from functools import partial
-from itertools import accumulate
 from typing import TypeVar, cast
 
 from torchleaf.analysis.results import Finding, detached
@@ -19,11 +18,12 @@ from torchleaf.check.unchecked import UNCHECKED
 from torchleaf.lsp.carrying import carried
 from torchleaf.lsp.closed import ClosedFiles
 from torchleaf.lsp.collector import Collector
-from torchleaf.lsp.entries import Derived, Entries, Entry
+from torchleaf.lsp.entries import Entries, Entry
 from torchleaf.lsp.folders import Folders
 from torchleaf.lsp.keystrokes import OpenLine, after_edit
 from torchleaf.lsp.observed import Observed
 from torchleaf.lsp.preferences import Preferences
+from torchleaf.lsp.reports import KeptReports
 from torchleaf.lsp.snapshot import Part, Snapshot
 from torchleaf.lsp.stored import StoredFindings
 from torchleaf.lsp.worker import Postponed, Superseded
@@ -38,12 +38,6 @@ from torchleaf.source.notebook import Notebook
 from torchleaf.source.text import Source, Span
 
 T = TypeVar("T")
-
-# A report holds a program's whole abstract heap, and the syntax trees of all that it imports.
-# Documents used longer ago keep only their findings.
-_KEPT_REPORTS = 4
-_KEPT_BLOCKS = 100_000
-"""For all of them but the one used last: about 10 MB."""
 
 
 class Analyst:
@@ -65,6 +59,7 @@ class Analyst:
         self.collector = Collector()
         self.preferences = Preferences(complain, self._fault_changed)
         self.entries = Entries()
+        self._reports = KeptReports(self.entries, self.workspace, self.collector)
         self.closed = ClosedFiles(self.entries, self.workspace)
         self._stored = StoredFindings(self.entries, self.workspace, self._settings)
         self.observed = Observed(self.entries, self.workspace)
@@ -74,12 +69,8 @@ class Analyst:
         """Counts the changes that may alter what is shown of a text that was not itself edited."""
         self._log = log
         self._logged: set[object] = set()
-        self._used: dict[str, None] = {}
-        """The documents that were edited or asked about, the latest last."""
         self._awaited: str | None = None
         """The document being analysed, if it has no report to answer from meanwhile."""
-        self._borrowed: Entry | None = None
-        """The one closed file that may hold a report."""
         self._line: OpenLine | None = None
         """The one that is being typed. Until it is finished, the findings that are shown stay."""
 
@@ -100,7 +91,7 @@ class Analyst:
         earlier = entry.report.analysis if entry.report else entry.earlier
         self.invalidate(self._set_buffer(snapshot))
         self._outdate(entry)
-        self._use(entry)
+        self._reports.use(entry)
         if is_typed:
             self._note_typing(entry, old)
         if earlier and is_worth_focusing(earlier):
@@ -134,8 +125,7 @@ class Analyst:
 
     def close(self, uri: str) -> None:
         entry = self.entries.open.pop(uri)
-        self._drop_report(entry)
-        self._used.pop(uri, None)
+        self._reports.close(entry)
         self.entries.changed.pop(uri, None)
         self.collector.after_close()
         if self._line and self._line.uri == uri:
@@ -157,8 +147,8 @@ class Analyst:
         for entry in self.entries.open.values():
             # What an abandoned analysis would have read is not on record.
             if entry.was_abandoned:
-                self._drop_report(entry)
-        self._borrow(None)
+                self._reports.drop(entry)
+        self._reports.borrow(None)
 
     def refine(self, paths: Set[str]) -> None:
         """More types are known. Until the next analysis is done, the last one still answers."""
@@ -215,7 +205,7 @@ class Analyst:
             message = f"this file was not checked: {unread}"
             finding = Finding(UNCHECKED, "warning", message, Span(source, 0, 0))
             entry.findings = self._configured(entry, [finding])
-        self._borrow(None)
+        self._reports.borrow(None)
         self.collector.after_edit()
         self.closed.finish(key)
         return True
@@ -233,7 +223,7 @@ class Analyst:
         """
         entry = self.require(snapshot)
         if self._is_open(entry):
-            self._use(entry)
+            self._reports.use(entry)
         elif entry.is_stale:  # Its text may be an old one.
             return None
         if entry.report is None and (entry.is_stale or not entry.has_failed):
@@ -247,19 +237,7 @@ class Analyst:
 
         Of each key, only the `form` that was asked for last is kept.
         """
-        entry = self.require(snapshot)
-        if key in entry.derived and entry.derived[key].form != form:
-            blocks = entry.derived.pop(key).blocks
-            entry.blocks -= blocks
-            self.collector.after_drop(blocks)
-            self.collector.before_work()
-        if key not in entry.derived:
-            before, value = sys.getallocatedblocks(), make()
-            # A survey of its models may be larger than the report itself.
-            blocks = max(0, sys.getallocatedblocks() - before)
-            entry.derived[key] = Derived(value, form, blocks)
-            entry.blocks += blocks
-        return cast(T, entry.derived[key].value)
+        return self._reports.derived(self.require(snapshot), key, make, form)
 
     def findings(
         self, snapshot: Snapshot, as_shown: bool = False
@@ -341,7 +319,7 @@ class Analyst:
 
     def _analyse(self, entry: Entry, may_recall: bool = False) -> None:
         if is_open := self._is_open(entry):
-            self._keep_few(entry)
+            self._reports.keep_few(entry)
         self.collector.before_work(is_urgent=entry.earlier is not None)
         self._awaited = entry.snapshot.uri if is_open and not entry.report else None
         report, findings, before = None, list[Finding](), sys.getallocatedblocks()
@@ -380,13 +358,13 @@ class Analyst:
         entry.is_stale = entry.was_abandoned = False
         entry.has_failed = report is None and stored is None
         blocks = max(0, sys.getallocatedblocks() - before)
-        self._drop_report(entry)
+        self._reports.drop(entry)
         entry.report, entry.findings, entry.blocks = report, findings, blocks
         if is_open:
             self.collector.is_due |= report is not None and is_worth_focusing(report.analysis)
-            self._keep_few(entry)
+            self._reports.keep_few(entry)
         else:
-            self._borrow(entry)
+            self._reports.borrow(entry)
 
     def _note_typing(self, entry: Entry, old: Source) -> None:
         new = entry.snapshot.source
@@ -452,35 +430,9 @@ class Analyst:
         closed = {self.closed.keys[path] for path in paths if path in self.closed.keys}
         return closed | {entry.key for entry in self.entries.open.values() if entry.path in paths}
 
-    def _use(self, entry: Entry) -> None:
-        self._used.pop(entry.snapshot.uri, None)
-        self._used[entry.snapshot.uri] = None
-
-    def _keep_few(self, latest: Entry) -> None:
-        """Drops the others' reports and syntax trees. The document in use keeps its own."""
-        documents = self.entries.open
-        used = list(reversed(self._used))[:_KEPT_REPORTS]
-        totals = accumulate((documents[uri].blocks for uri in used[1:]), initial=0)
-        kept = {uri for uri, total in zip(used, totals, strict=False) if total <= _KEPT_BLOCKS}
-        kept.add(latest.snapshot.uri)
-        others = [entry for uri, entry in documents.items() if uri not in kept]
-        for entry in others:
-            self._drop_report(entry)
-        self.workspace.shelve({entry.key for entry in others})
-
-    def _borrow(self, entry: Entry | None) -> None:
-        if self._borrowed and self._borrowed is not entry:
-            self._drop_report(self._borrowed)
-        self._borrowed = entry
-
     def _set_buffer(self, snapshot: Snapshot) -> set[str]:
         """Only a copy is ever parsed, so that the workspace can let go of the tree."""
         return self.workspace.set_buffer(snapshot.source.edited(()))
-
-    def _drop_report(self, entry: Entry) -> None:
-        self.collector.after_drop(entry.blocks)
-        entry.report, entry.earlier, entry.blocks = None, None, 0
-        entry.derived.clear()
 
     def _mark_stale(self, entry: Entry) -> None:
         entry.is_stale = True
@@ -489,7 +441,7 @@ class Analyst:
 
     def _outdate(self, entry: Entry) -> None:
         self._mark_stale(entry)
-        self._drop_report(entry)
+        self._reports.drop(entry)
 
 
 def _is_same(first: Source, second: Source) -> bool:
