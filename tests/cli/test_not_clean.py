@@ -24,8 +24,8 @@ def test_a_linked_script_imports_what_lies_beside_its_target(project, check, nam
 
 
 def test_a_linked_module_keeps_its_package(project, check):
-    project({"shared/use.py": "from .maker import w\n" + USE, "p/maker.py": MAKE})
-    Path("p/use.py").symlink_to("../shared/use.py")
+    project({"common/use.py": "from .maker import w\n" + USE, "p/maker.py": MAKE})
+    Path("p/use.py").symlink_to("../common/use.py")
     assert [rule for _, rule in check("p").found] == ["non-leaf-grad"]
 
 

@@ -187,10 +187,6 @@ def _may_leave(node: ast.stmt) -> bool:
     return not effects_of(node).kinds.isdisjoint((ast.Break, ast.Return))
 
 
-def _trains(node: ast.stmt) -> bool:
-    return "backward" in effects_of(node).calls
-
-
 @statement(ast.For, ast.AsyncFor, ast.While)
 def _loop(m: Machine, node: Loop) -> None:
     saved = m.handled
@@ -221,7 +217,8 @@ def _for(m: Machine, node: ast.For | ast.AsyncFor) -> None:
     if not stream.endless and stream.samples > stream.sure + 1 and _may_leave(node):
         # Samples come in no known order, so an early one must not end the loop for the others.
         stream = replace(stream, samples=stream.sure, exact=False)
-    if len(stream.holds) == stream.samples == 1 and not stream.exact and _trains(node):
+    is_one_sample = len(stream.holds) == stream.samples == 1 and not stream.exact
+    if is_one_sample and "backward" in effects_of(node).calls:
         # One sample stands for all the batches, and many mistakes show on the second.
         stream = replace(stream, samples=2, holds=stream.holds * 2)
     if stream.endless and not stream.holds and ignores_item(node):

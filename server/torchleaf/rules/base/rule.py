@@ -61,6 +61,9 @@ class Evidence:
         """Also those in a branch that its passes do not take. Without a loop, all count."""
         return self._all[kind] if loop is None else self._by_loop.get((kind, loop), [])
 
+    def reached_in(self, kind: type[E], loop: Place | None) -> list[E]:
+        return [event for event in self.in_loop(kind, loop) if event.reached]
+
     @cached_property
     def _by_loop(self) -> dict[tuple[type, Place], list[Any]]:
         found: dict[tuple[type, Place], list[Any]] = defaultdict(list)

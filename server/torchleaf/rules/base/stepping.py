@@ -46,7 +46,7 @@ def is_in(event: Event, loop: Place | None) -> bool:
 def training_turn(evidence: Evidence, step: OptimizerStepped) -> Turn | None:
     """The innermost loop around a step that also runs backward."""
     for turn in reversed(step.turns):
-        if any(event.fills and event.reached for event in evidence.in_loop(Backward, turn.loop)):
+        if any(event.fills for event in evidence.reached_in(Backward, turn.loop)):
             return turn
     return None
 

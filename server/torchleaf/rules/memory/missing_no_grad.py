@@ -19,7 +19,7 @@ from torchleaf.rules.base.rule import Evidence, Rule
 from torchleaf.rules.base.wording import quoted
 from torchleaf.source.effects import effects_of
 from torchleaf.source.index import file_effects, index_of, per_node
-from torchleaf.source.syntax import LOOPS, last_name, start_of, within
+from torchleaf.source.syntax import LOOPS, start_of, within
 
 PAGE = """
 A model is evaluated in a loop while autograd records, and no backward pass follows.
@@ -108,28 +108,27 @@ def _switch(place: Place, event: ModelRun, model: Place) -> Place | None:
     earlier = [
         some[count - 1]
         for some in (switches.get(name, []) for name in names)
-        if (count := bisect_left(some, start_of(place.node), key=start_of))
+        if (count := bisect_left(some, start_of(place.node), key=_start))
     ]
-    last = max(earlier, key=start_of, default=None)
-    if last is None or last_name(_method(last) or last) != "eval":
+    if not earlier:
         return None
-    return place.at(last) if index.parents[last] in (None, unit, *around(place)) else None
+    last, method = max(earlier, key=_start)
+    is_sure = index.parents[last] in (None, unit, *around(place))
+    return place.at(last) if method == "eval" and is_sure else None
 
 
-def _method(statement: ast.stmt) -> ast.Attribute | None:
-    call = getattr(statement, "value", None)
-    return (
-        call.func if isinstance(call, ast.Call) and isinstance(call.func, ast.Attribute) else None
-    )
+def _start(switch: tuple[ast.stmt, str]) -> tuple[int, int]:
+    return start_of(switch[0])
 
 
 @per_node
-def _switches_in(unit: ast.AST) -> dict[str, list[ast.stmt]]:
+def _switches_in(unit: ast.AST) -> dict[str, list[tuple[ast.stmt, str]]]:
     """The calls of `eval()` and `train()` in order, by what they are called on."""
-    found: dict[str, list[ast.stmt]] = {}
+    found: dict[str, list[tuple[ast.stmt, str]]] = {}
     for node in sorted(within(unit), key=start_of) if not isinstance(unit, ast.Lambda) else ():
-        if (method := _method(node)) and method.attr in ("eval", "train"):
-            found.setdefault(ast.unparse(method.value), []).append(node)
+        match getattr(node, "value", None):
+            case ast.Call(func=ast.Attribute(value=model, attr="eval" | "train" as method)):
+                found.setdefault(ast.unparse(model), []).append((node, method))
     return found
 
 
@@ -137,7 +136,7 @@ def _needs_graph(evidence: Evidence, event: ModelRun, places: list[Place], loop:
     """Whether the loop, or what follows it, may differentiate anything."""
     if any(facts.tensor in evidence.in_a_loss for facts in event.results):
         return True
-    if any(one.reached for one in evidence.in_loop(Backward, loop)):
+    if evidence.reached_in(Backward, loop):
         return True
     if any(map(_TRAINS.match, effects_of(loop.node).calls)):
         return True

@@ -132,12 +132,11 @@ def _held(event: LayersHeld) -> Mistake:
 
 def _wraps(event: LayersHeld, wrapper: str) -> list[Cure]:
     """A later freeze of all the parameters has passed these by, and would no longer."""
-    statement = statement_at(event.place)
-    index = index_of(event.place.site.source)
-    owners = (node for node in index.ancestors(event.place.node) if isinstance(node, ast.ClassDef))
-    owner = next(owners, None)
-    for later in index.after(statement) if statement and owner else ():
-        if owner and later.lineno > (owner.end_lineno or 0):
+    statement, index = statement_at(event.place), index_of(event.place.site.source)
+    classes = (node for node in index.ancestors(event.place.node) if isinstance(node, ast.ClassDef))
+    last_line = next((node.end_lineno or 0 for node in classes), 0)
+    for later in index.after(statement) if statement else ():
+        if later.lineno > last_line:
             break
         subject = getattr(later, "iter", None) or getattr(later, "value", None) or later
         callee = ast.unparse(getattr(subject, "func", subject))

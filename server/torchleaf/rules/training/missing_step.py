@@ -94,7 +94,7 @@ def _optimizers(
     function = backward.place.site.function
     # Without a loop the caller may step, unless something else steps in its place.
     if loop or (function and "step" in effects_of(function).calls):
-        for event in (one for one in evidence.in_loop(Cleared, loop) if one.reached):
+        for event in evidence.reached_in(Cleared, loop):
             owner = event.owner
             is_known = isinstance(owner, Instance) and not owner.is_module
             is_optimizer = is_known or names.OPTIMIZER.search(names.receiver(event.place.node))

@@ -100,7 +100,7 @@ def _computed_once(
     evidence: Evidence, step: OptimizerStepped, backward: Backward
 ) -> Iterator[Mistake]:
     turn = training_turn(evidence, step)
-    passes = [one for one in evidence.in_loop(Backward, turn.loop) if one.reached] if turn else []
+    passes = evidence.reached_in(Backward, turn.loop) if turn else []
     first = next((event for event in passes if event.place.node is backward.place.node), None)
     if turn is None or backward is not first or any(event.freed for event in passes):
         return  # A graph that was freed is `backward-twice`'s to report.
@@ -159,7 +159,7 @@ def _rebound(evidence: Evidence, step: OptimizerStepped, backward: Backward) -> 
     latest = (evidence.assignments(name, backward.time) for name in sorted(names))
     later = (one for some in latest for one in takewhile(lambda one: one.time > since, some))
     for event in sorted(later, key=lambda event: event.time):
-        if event.previous is None or not since < event.time < backward.time:
+        if event.previous is None or event.time == backward.time:
             continue
         old, new = event.previous.values(), event.tensor.values()
         if len(old) != 1 or len(new) != 1 or (tensor := old[0].tensor) is None:
